@@ -3,6 +3,7 @@ package testenv
 import (
 	"testing"
 
+	"github.com/lateack/lateack/internal/faultproxy"
 	"github.com/lateack/lateack/internal/servers"
 )
 
@@ -47,6 +48,17 @@ func (e *Env) PgBouncer() *servers.Server {
 	must(e.t, err)
 	cleanup(e.t, bouncer.Close)
 	return bouncer
+}
+
+// Proxy starts a fault proxy to a server until the test ends. To send the
+// processes of an [Env] through it, assign its URL to AMQPURL or DatabaseURL;
+// the Env's own DB and channels stay direct.
+func Proxy(t testing.TB, serverURL string) *faultproxy.Proxy {
+	t.Helper()
+	proxy, err := faultproxy.New(serverURL)
+	must(t, err)
+	t.Cleanup(proxy.Close)
+	return proxy
 }
 
 // Port reserves a free loopback port until the test ends.
