@@ -44,7 +44,7 @@ func up(ctx context.Context) error {
 	exports, err := ask("env")
 	if err != nil {
 		if os.Getenv(servers.AMQPVar) != "" && os.Getenv(servers.DatabaseVar) != "" {
-			say("for new servers instead, first run: unset %s %s", servers.AMQPVar, servers.DatabaseVar)
+			return upAlready(ctx)
 		}
 		if err := startHolder(ctx); err != nil {
 			return err
@@ -55,6 +55,19 @@ func up(ctx context.Context) error {
 	}
 	fmt.Print(exports)
 	say(`the servers run until ./dev down; eval "$(./dev up)" sets these variables in your shell`)
+	return nil
+}
+
+// upAlready checks the user's own servers, and refers to their URLs by name
+// because they may hold real passwords.
+func upAlready(ctx context.Context) error {
+	say("for new servers instead, first run: unset %s %s", servers.AMQPVar, servers.DatabaseVar)
+	p, err := provide(ctx)
+	if err != nil {
+		return err
+	}
+	p.close()
+	fmt.Printf("export AMQP_URL=\"$%s\"\nexport DATABASE_URL=\"$%s\"\n", servers.AMQPVar, servers.DatabaseVar)
 	return nil
 }
 
