@@ -57,6 +57,16 @@ func (r *RabbitMQ) Ctl(args ...string) (string, error) {
 	return string(out), nil
 }
 
+// SaveQueues returns once every queue declared so far would survive Kill.
+//
+// RabbitMQ saves its register of quorum queues a moment after it answers a
+// declare. Killed in between, it brings the queue back empty, confirmed
+// messages notwithstanding.
+func (r *RabbitMQ) SaveQueues() error {
+	_, err := r.Ctl("eval", "[dets:sync(Table) || Table <- dets:all()].")
+	return err
+}
+
 // erlang is what the nodes of one cluster share: a port mapper and a cookie.
 type erlang struct {
 	install installation

@@ -107,6 +107,7 @@ func TestPrivateServersKeepTheirDataAcrossKillAndStop(t *testing.T) {
 	_, err := env.DB.Exec(t.Context(), "create table kept as select current_setting('fsync') as fsync")
 	check(t, err)
 
+	check(t, broker.SaveQueues())
 	check(t, broker.Kill())
 	if _, err := amqp.Dial(broker.URL); err == nil {
 		t.Fatal("the killed broker answers")
