@@ -59,7 +59,7 @@ func (r *RabbitMQ) Ctl(args ...string) (string, error) {
 
 // SaveQueues returns once every queue declared so far would survive Kill.
 //
-// RabbitMQ saves its register of quorum queues a moment after it answers a
+// RabbitMQ saves its register of quorum queues about 500 ms after it answers a
 // declare. Killed in between, it brings the queue back empty, confirmed
 // messages notwithstanding.
 func (r *RabbitMQ) SaveQueues() error {
