@@ -1,0 +1,143 @@
+// Package ledger is lateack's record in Postgres: each cast's state, stage,
+// saved data and history, and the outbox. It holds all the SQL, and no AMQP.
+//
+// A [Ledger] serves operators: it inspects, replays and cancels. A [Session] is
+// one consumer process's side, which package lateack drives.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// State is where a cast is in its life.
+type State string
+
+// The states. The last three are endings.
+const (
+	Queued    State = "queued"   // waits for a slot, or for its start time
+	Held      State = "held"     // waits for its key or its predecessors
+	Running   State = "running"  // claimed by a consumer
+	Retrying  State = "retrying" // waits for its next try
+	Dead      State = "dead"     // a dead letter: waits for an operator
+	Done      State = "done"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+// Ended reports whether the state is final.
+func (s State) Ended() bool { return s == Done || s == Failed || s == Cancelled }
+
+// Ledger is a connection pool to the ledger's database. It is safe for concurrent use.
+type Ledger struct{ pool *pgxpool.Pool }
+
+// Open returns the ledger at a Postgres URL. It connects on first use.
+func Open(url string) (*Ledger, error) {
+	cfg, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := newPool(cfg, "lateack", 4)
+	return &Ledger{pool}, err
+}
+
+// Close closes the connections.
+func (l *Ledger) Close() { l.pool.Close() }
+
+func parseURL(url string) (*pgxpool.Config, error) {
+	cfg, err := pgxpool.ParseConfig(url)
+	if err == nil {
+		return cfg, nil
+	}
+	// pgx redacts what it takes for the password, which in a malformed URL may be only part of it.
+	return nil, errors.New("the database URL is not valid: expected postgres://USER:PASSWORD@HOST:PORT/DATABASE " +
+		"with special characters percent-encoded, valid options, and readable certificate files")
+}
+
+const connectTimeout = 10 * time.Second
+
+// newPool returns a pool that works through a transaction pooler too.
+func newPool(cfg *pgxpool.Config, name string, size int32) (*pgxpool.Pool, error) {
+	cfg = cfg.Copy()
+	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = size, 0, 0
+	cfg.PingTimeout = connectTimeout / 2
+	cfg.ConnConfig.RuntimeParams["application_name"] = name
+	if cfg.ConnConfig.ConnectTimeout == 0 {
+		cfg.ConnConfig.ConnectTimeout = connectTimeout
+	}
+	var mode atomic.Int32 // a pgx.QueryExecMode, once known
+	before := cfg.BeforeConnect
+	cfg.BeforeConnect = func(ctx context.Context, c *pgx.ConnConfig) error {
+		if before != nil {
+			if err := before(ctx, c); err != nil {
+				return err
+			}
+		}
+		if mode.Load() == 0 {
+			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+			defer cancel()
+			conn, err := pgx.ConnectConfig(ctx, c)
+			if err != nil {
+				return err
+			}
+			defer conn.Close(ctx)
+			direct, err := isDirect(ctx, conn)
+			if err != nil {
+				return err
+			} else if direct {
+				mode.Store(int32(pgx.QueryExecModeCacheStatement))
+			} else {
+				mode.Store(int32(pgx.QueryExecModeCacheDescribe))
+			}
+		}
+		c.DefaultQueryExecMode = pgx.QueryExecMode(mode.Load())
+		return nil
+	}
+	return pgxpool.NewWithConfig(context.Background(), cfg)
+}
+
+// isDirect reports whether conn has a server session to itself. A pooler makes
+// up the process id that it gives its clients.
+func isDirect(ctx context.Context, conn *pgx.Conn) (direct bool, err error) {
+	err = conn.QueryRow(ctx, `select pg_backend_pid() = $1::bigint`, pgx.QueryExecModeExec, int64(conn.PgConn().PID())).Scan(&direct)
+	return direct, err
+}
+
+func sqlState(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return "     "
+}
+
+// contended reports a wait for a lock that was given up, with nothing written.
+func contended(err error) bool {
+	return sqlState(err) == "55P03" || sqlState(err)[:2] == "40"
+}
+
+// refused reports that Postgres will never take this data.
+func refused(err error) bool {
+	class := sqlState(err)[:2]
+	return class == "22" || class == "23" || class == "54"
+}
+
+// unavailable reports a server that is stopping, read-only or out of space.
+func unavailable(err error) bool {
+	code := sqlState(err)
+	return code[:2] == "08" || code[:3] == "57P" || code == "25006" || code == "53100" || code == "53300"
+}
+
+// explain adds what to do about a database that has no ledger.
+func explain(err error) error {
+	if code := sqlState(err); code == "42P01" || code == "3F000" {
+		return fmt.Errorf("this database has no ledger yet; start a consumer or run `consumer migrate`: %w", err)
+	}
+	return err
+}

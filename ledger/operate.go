@@ -1,0 +1,176 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// ReplayOptions changes where and with what a dead letter resumes.
+type ReplayOptions struct {
+	// From is the stage to resume at. The default is the one that failed.
+	From string
+	// Data replaces the saved data. The idempotency keys stay the same.
+	Data []byte
+}
+
+// Replay sends the matching dead letters back to their queue with a fresh retry
+// budget, and returns how many. A letter with a reused id is replayed only if
+// the filter names it.
+//
+// Like every change made by filter, it goes in small transactions, so an
+// interrupted call loses nothing and can be repeated for the rest.
+func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (int, error) {
+	f.State = Dead
+	where := "c.state = 'dead'"
+	if f.IDs == nil {
+		where += " and c.reused_id is null"
+	}
+	detail := ""
+	if o.Data != nil {
+		detail = "with edited data"
+	}
+	return l.change(ctx, f, where, true, `
+		state = 'queued', due_at = now(), attempt = 0, crashes = 0, progress = null,
+		stage = coalesce(nullif(@from, ''), c.stage), data = coalesce(@data, c.data),
+		history = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif(@from, ''), c.stage), @detail))`,
+		pgx.NamedArgs{"from": o.From, "data": o.Data, "detail": detail})
+}
+
+// Discard ends the matching dead letters as cancelled, and returns how many.
+// Their data is gone for good.
+func (l *Ledger) Discard(ctx context.Context, f Filter) (int, error) {
+	f.State = Dead
+	return l.change(ctx, f, "c.state = 'dead'", false, `
+		state = 'cancelled', ended_at = now(), body = null, envelope = null, data = null, outputs = null,
+		history = lateack.noted(c.history, lateack.entry('discarded', c.attempt, c.stage, null))`, pgx.NamedArgs{})
+}
+
+// Retry ends the backoff of the matching retrying casts, and returns how many.
+func (l *Ledger) Retry(ctx context.Context, f Filter) (int, error) {
+	f.State = Retrying
+	return l.change(ctx, f, "c.state = 'retrying'", true, `
+		due_at = now(), history = lateack.noted(c.history, lateack.entry('retried', c.attempt, c.stage, null))`, pgx.NamedArgs{})
+}
+
+// Cancel cancels casts of a queue by id, and returns how many had not ended.
+// A waiting cast ends at once. A running one has its context cancelled, and ends
+// when its handler returns, unless that was its last stage and it succeeded. An
+// id that the ledger has not seen counts too: it is cancelled when it arrives,
+// within the retention period. Dead letters are left for Discard.
+func (l *Ledger) Cancel(ctx context.Context, queue string, ids ...string) (int, error) {
+	if queue == "" || len(ids) == 0 {
+		return 0, errors.New("cancelling needs a queue and an id")
+	}
+	total := 0
+	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(ids))), changeBatch) {
+		var marked int
+		err := patiently(ctx, func() error {
+			tag, err := l.pool.Exec(ctx, `
+				insert into lateack.casts as c (queue, id, state, error, ended_at, history)
+				select $1, id, 'cancelled', $3, now(), lateack.noted('{}', lateack.entry('cancelled', 0, '', $3)) from unnest($2::text[]) id
+				on conflict (id, queue) do update set (state, error, ended_at, history) = ('cancelled', $3, now(), excluded.history)
+				where c.state = 'expected'`, queue, ids, "cancelled before it arrived")
+			marked = int(tag.RowsAffected())
+			return err
+		})
+		if err != nil {
+			return total, explain(err)
+		}
+		n, err := l.cancel(ctx, Filter{Queue: queue, IDs: ids}, "cancelled by request")
+		if total += marked + n; err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+// CancelGroup cancels a group's casts on every queue, as Cancel does, and
+// returns how many the ledger had. Casts of the group that arrive within the
+// retention period are cancelled too.
+func (l *Ledger) CancelGroup(ctx context.Context, group string) (int, error) {
+	if group == "" {
+		return 0, errors.New("the group's name is empty")
+	}
+	// The lock waits for the claims in flight, so each cast sees the marker or is seen below.
+	var b pgx.Batch
+	b.Queue(`select pg_advisory_xact_lock(` + groupsLock + `)`)
+	b.Queue(`insert into lateack.cancelled_groups values ($1) on conflict (grp) do update set created_at = now()`, group)
+	if err := l.pool.SendBatch(ctx, &b).Close(); err != nil {
+		return 0, explain(err)
+	}
+	return l.cancel(ctx, Filter{Group: group}, groupCancelled)
+}
+
+const groupCancelled = "its group was cancelled"
+
+func (l *Ledger) cancel(ctx context.Context, f Filter, reason string) (int, error) {
+	// One statement serves running and waiting casts, since one may become the other.
+	set := `cancel = @reason`
+	for _, ending := range [][2]string{
+		{"state", "'cancelled'"}, {"ended_at", "now()"}, {"error", "@reason"}, {"due_at", "null"}, {"ticket", "null"},
+		{"body", "null"}, {"envelope", "null"}, {"data", "null"}, {"outputs", "null"},
+		{"history", "lateack.noted(c.history, lateack.entry('cancelled', c.attempt, c.stage, @reason))"},
+	} {
+		set += fmt.Sprintf(", %[1]s = case when c.state = 'running' then c.%[1]s else %[2]s end", ending[0], ending[1])
+	}
+	n, err := l.change(ctx, f, "c.state in ('queued', 'held', 'running', 'retrying')", false, set, pgx.NamedArgs{"reason": reason})
+	if err == nil {
+		_, err = l.pool.Exec(ctx, `select pg_notify('lateack', 'orders')`)
+	}
+	return n, explain(err)
+}
+
+// SetPaused stops or resumes every consumer's intake from a queue. Running casts
+// finish. The setting survives restarts.
+func (l *Ledger) SetPaused(ctx context.Context, queue string, paused bool) error {
+	tag, err := l.pool.Exec(ctx, `
+		with q as (update lateack.queues set paused = $2 where name = $1 returning 1)
+		select pg_notify('lateack', 'orders') from q`, queue, paused)
+	if err == nil && tag.RowsAffected() == 0 {
+		return fmt.Errorf("no consumer has served a queue named %q", queue)
+	}
+	return explain(err)
+}
+
+const changeBatch = 200
+
+// change applies set, once each, to the casts that match both f and where when
+// it starts and still match where when their turn comes. With send it also puts
+// them in the outbox.
+func (l *Ledger) change(ctx context.Context, f Filter, where string, send bool, set string, args pgx.NamedArgs) (int, error) {
+	filter := pgx.NamedArgs{"limit": f.Limit}
+	rows, _ := l.pool.Query(ctx, `select c.queue, c.id from lateack.casts c where `+f.where(filter)+` and `+where+`
+		order by c.created_at, c.id limit nullif(@limit::int, 0)`, pgx.QueryExecModeExec, filter)
+	refs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ref])
+	if err != nil {
+		return 0, explain(err)
+	}
+	total := 0
+	for refs := range slices.Chunk(refs, changeBatch) {
+		slices.SortFunc(refs, ref.compare)
+		args["queues"] = column(refs, func(r ref) string { return r.Queue })
+		args["ids"] = column(refs, func(r ref) string { return r.ID })
+		args["send"] = send
+		var n int
+		err := patiently(ctx, func() error {
+			b := newBatch()
+			b.Queue(`
+				with changed as (
+					update lateack.casts c set updated_at = now(), `+set+`
+					from unnest(@queues::text[], @ids::text[]) o (queue, id)
+					where c.id = o.id and c.queue = o.queue and `+where+` returning c.queue, c.id),
+				sent as (insert into lateack.outbox (queue, id) select * from changed where @send)
+				select count(*) from changed`, args).QueryRow(func(row pgx.Row) error { return row.Scan(&n) })
+			return commit(ctx, l.pool, b)
+		})
+		if err != nil {
+			return total, explain(err)
+		}
+		total += n
+	}
+	return total, nil
+}

@@ -1,0 +1,54 @@
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// QueueStatus is what the ledger knows of a queue. Casts that no consumer has
+// taken yet are on the broker, and not counted here.
+type QueueStatus struct {
+	Queue  string `json:"queue"`
+	Paused bool   `json:"paused"`
+	// Pipelines holds each method's stages, as the latest consumer to start had them.
+	Pipelines map[string][]string `json:"pipelines"`
+	// Counts covers the casts that have not ended, dead letters included.
+	Counts    []Count    `json:"counts"`
+	Consumers []Consumer `json:"consumers"`
+}
+
+// Count is the casts of one method that are in one state at one stage.
+type Count struct {
+	Method string `json:"method"`
+	Stage  string `json:"stage"`
+	State  State  `json:"state"`
+	Casts  int    `json:"casts"`
+	// Oldest is when the one that has been there longest arrived.
+	Oldest time.Time `json:"oldest"`
+}
+
+// Consumer is a live process that serves a queue.
+type Consumer struct {
+	Name      string    `json:"name"` // host:pid
+	Slots     int       `json:"slots"`
+	StartedAt time.Time `json:"started_at"`
+}
+
+// Status returns every queue that a consumer has served or that has casts waiting, by name.
+func (l *Ledger) Status(ctx context.Context) ([]QueueStatus, error) {
+	rows, _ := l.pool.Query(ctx, `
+		with counts as (
+			select queue, json_agg(n order by method, stage, state) as counts from (
+				select queue, method, stage, state, count(*) as casts, min(updated_at) as oldest from lateack.casts
+				where ended_at is null and state <> 'expected' group by 1, 2, 3, 4) n
+			group by queue)
+		select coalesce(q.name, n.queue), coalesce(q.paused, false), coalesce(q.pipelines, '{}'), coalesce(n.counts, '[]'), (
+			select coalesce(json_agg(json_build_object('name', c.name, 'slots', c.slots -> q.name, 'started_at', c.started_at)
+				order by c.started_at), '[]')
+			from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id))
+		from lateack.queues q full join counts n on n.queue = q.name order by 1`)
+	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[QueueStatus])
+	return all, explain(err)
+}

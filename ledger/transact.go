@@ -1,0 +1,103 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Transact lends a transaction to stage, and commits the transition that it
+// returns in that same transaction. The stage's context is as from Watch.
+//
+// If the stage returns an error, or Postgres refuses the commit, nothing is
+// written and that error is returned; but ErrRerun if an outage was the cause.
+// It can also fail as Commit does.
+func (c *Claim) Transact(ctx context.Context, stage func(context.Context, pgx.Tx) (Transition, error)) error {
+	s, began := c.s, time.Now()
+	watched, stop := c.watch(ctx, true)
+	defer stop(nil)
+	tag := fmt.Sprint(s.tag(), " ", c.token)
+
+	conn, err := s.stages.Acquire(watched)
+	if err != nil {
+		return c.rerun(ctx, watched, err)
+	}
+	defer conn.Release() // drops a connection that is still in a transaction
+	tx, err := conn.BeginTx(watched, pgx.TxOptions{BeginQuery: beginSQL + `; set local application_name = '` + tag + `'`})
+	if err != nil {
+		return c.rerun(ctx, watched, err)
+	}
+
+	t, err := stage(watched, lentTx{tx})
+	final, cancel := context.WithTimeout(ctx, s.timeout())
+	defer cancel()
+	var o *op
+	if err == nil {
+		o = c.moveOp(&t)
+		b := &pgx.Batch{}
+		b.Queue(`select ` + planSettings)
+		s.queueOps(b, []*op{o})
+		if err = tx.SendBatch(final, b).Close(); err == nil && o.applied {
+			if err = tx.Commit(final); err == nil {
+				s.away.Over()
+				c.moved(o)
+				return nil
+			}
+		} else if contended(err) {
+			err = ErrRerun
+		}
+	}
+	_ = tx.Rollback(final) // a failure closes the connection
+	broken := conn.Conn().IsClosed()
+	if unavailable(err) {
+		_ = conn.Conn().Close(final) // it may be a demoted primary's
+	}
+	conn.Release()
+
+	if broken { // the server may not know, and keep the transaction's locks
+		if err := s.persist(ctx, func(ctx context.Context) error {
+			_, err := s.chores.Exec(ctx, `select pg_terminate_backend(pid) from pg_stat_activity
+				where application_name = $1 and usename = current_user`, tag)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	if o != nil && (err == nil || broken) {
+		if verdict := c.readBack(ctx, o); verdict == nil {
+			c.moved(o)
+			return nil
+		} else if !errors.Is(verdict, ErrRerun) {
+			return verdict
+		}
+	}
+	// pgx closes the connection of a query whose context ends, so then only the heartbeat can tell.
+	timedOut := errors.Is(err, context.DeadlineExceeded)
+	if err == nil || unavailable(err) || errors.Is(err, ErrRerun) ||
+		broken && (!timedOut || s.health.troubledSince(ctx, began)) {
+		return c.rerun(ctx, watched, err)
+	}
+	return err
+}
+
+// rerun backs off after an interrupted transaction, unless the try is of no use anyway.
+func (c *Claim) rerun(ctx, watched context.Context, err error) error {
+	if cause := context.Cause(watched); errors.Is(cause, ErrCancelled) || errors.Is(cause, ErrLost) {
+		return cause
+	}
+	if err != nil && !errors.Is(err, ErrRerun) {
+		c.s.away.Wait(ctx, err)
+	}
+	return ErrRerun
+}
+
+// A lentTx is a transaction that its borrower cannot end. Savepoints work.
+type lentTx struct{ pgx.Tx }
+
+var errLent = errors.New("lateack ends a stage's transaction: return nil to commit, or an error to roll back")
+
+func (lentTx) Commit(context.Context) error   { return errLent }
+func (lentTx) Rollback(context.Context) error { return errLent }
