@@ -91,6 +91,8 @@ func column[R, V any](rows []R, value func(R) V) []V {
 // A ref names a cast. Rows are locked in the order of compare.
 type ref struct{ Queue, ID string }
 
-func (a ref) compare(b ref) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Queue, b.Queue)) }
+func (a ref) compare(b ref) int {
+	return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Queue, b.Queue))
+}
 
 func isJSON(data []byte) bool { return json.Valid(data) && utf8.Valid(data) }

@@ -93,6 +93,8 @@ var (
 	ErrLost = errors.New("another consumer has taken the cast over")
 	// ErrCancelled means that the write was refused, and the cast should be ended as cancelled.
 	ErrCancelled = errors.New("the cast was cancelled")
+	// ErrRefused means that Postgres will never take this data.
+	ErrRefused = errors.New("the ledger cannot store it")
 	// ErrRerun means that a transactional stage did not commit, through no fault of its own.
 	ErrRerun = errors.New("the stage's transaction was interrupted")
 )
@@ -259,6 +261,13 @@ func (c *Claim) watch(ctx context.Context, inTx bool) (context.Context, context.
 		stop(c.interrupted)
 	}
 	return ctx, stop
+}
+
+// Interrupted returns ErrCancelled or ErrLost once the session has learned that further tries are of no use.
+func (c *Claim) Interrupted() error {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	return c.interrupted
 }
 
 // interrupt ends the current try. ErrRerun concerns only a transaction; any other cause is for good.

@@ -14,6 +14,9 @@ import (
 // to the broker when it may go on. The claim is over.
 var ErrHeld = errors.New("the cast is held")
 
+// ErrUnmet means that a join can never be met.
+var ErrUnmet = errors.New("it cannot start")
+
 // TakeKey gives the cast the key, or holds it (ErrHeld) until the key is handed
 // to it or patience, if positive, runs out. It can also fail as Commit does.
 func (c *Claim) TakeKey(ctx context.Context, key string, patience time.Duration) error {
@@ -58,8 +61,8 @@ type Join struct {
 }
 
 // Join returns the predecessors' results if all are done. Otherwise it holds the
-// cast (ErrHeld), or fails with ErrCancelled because one ended badly, or says why
-// the join can never be met. It can also fail as Commit does.
+// cast (ErrHeld), or fails with ErrCancelled because one ended badly, or with
+// ErrUnmet. It can also fail as Commit does.
 func (c *Claim) Join(ctx context.Context, j Join) (map[string]json.RawMessage, error) {
 	if !c.joined {
 		var verdict error
@@ -120,7 +123,7 @@ func (c *Claim) join(ctx context.Context, tx pgx.Tx, j Join) (verdict, err error
 		c.Cancel = cancel
 		return ErrCancelled, nil
 	case cycle:
-		return errors.New("it would wait for itself: its predecessors form a cycle"), nil
+		return fmt.Errorf("%w: its predecessors form a cycle", ErrUnmet), nil
 	}
 
 	if err := tx.QueryRow(ctx, `
@@ -139,7 +142,7 @@ func (c *Claim) join(ctx context.Context, tx pgx.Tx, j Join) (verdict, err error
 	case bad != nil:
 		c.Cancel, verdict = *bad, ErrCancelled
 	case neverCame != nil && j.Grace == 0:
-		verdict = fmt.Errorf("its predecessor %s never came", *neverCame)
+		verdict = fmt.Errorf("%w: its predecessor %s never came", ErrUnmet, *neverCame)
 	case pending > 0:
 		if verdict = ErrHeld; neverCame != nil && (wait <= 0 || j.Grace < wait) {
 			wait = j.Grace

@@ -193,9 +193,11 @@ func (s *Session) persist(ctx context.Context, write func(context.Context) error
 			defer cancel()
 			return write(ctx)
 		})
-		if err == nil || refused(err) {
+		if err == nil {
 			s.away.Over()
-			return err
+			return nil
+		} else if refused(err) {
+			return fmt.Errorf("%w: %w", ErrRefused, err)
 		}
 		if !s.away.Wait(ctx, err) {
 			return ctx.Err()

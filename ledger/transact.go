@@ -10,25 +10,26 @@ import (
 )
 
 // Transact lends a transaction to stage, and commits the transition that it
-// returns in that same transaction. The stage's context is as from Watch.
+// returns in that same transaction. The stage's context is stageCtx as Watch
+// returns it; ctx bounds the commit, which should outlive it.
 //
 // If the stage returns an error, or Postgres refuses the commit, nothing is
 // written and that error is returned; but ErrRerun if an outage was the cause.
-// It can also fail as Commit does.
-func (c *Claim) Transact(ctx context.Context, stage func(context.Context, pgx.Tx) (Transition, error)) error {
+// After any error, Interrupted says whether the claim is still good.
+func (c *Claim) Transact(stageCtx, ctx context.Context, stage func(context.Context, pgx.Tx) (Transition, error)) error {
 	s, began := c.s, time.Now()
-	watched, stop := c.watch(ctx, true)
+	watched, stop := c.watch(stageCtx, true)
 	defer stop(nil)
 	tag := fmt.Sprint(s.tag(), " ", c.token)
 
 	conn, err := s.stages.Acquire(watched)
 	if err != nil {
-		return c.rerun(ctx, watched, err)
+		return c.rerun(stageCtx, err)
 	}
 	defer conn.Release() // drops a connection that is still in a transaction
 	tx, err := conn.BeginTx(watched, pgx.TxOptions{BeginQuery: beginSQL + `; set local application_name = '` + tag + `'`})
 	if err != nil {
-		return c.rerun(ctx, watched, err)
+		return c.rerun(stageCtx, err)
 	}
 
 	t, err := stage(watched, lentTx{tx})
@@ -71,24 +72,22 @@ func (c *Claim) Transact(ctx context.Context, stage func(context.Context, pgx.Tx
 			c.moved(o)
 			return nil
 		} else if !errors.Is(verdict, ErrRerun) {
+			c.interrupt(verdict)
 			return verdict
 		}
 	}
 	// pgx closes the connection of a query whose context ends, so then only the heartbeat can tell.
 	timedOut := errors.Is(err, context.DeadlineExceeded)
 	if err == nil || unavailable(err) || errors.Is(err, ErrRerun) ||
-		broken && (!timedOut || s.health.troubledSince(ctx, began)) {
-		return c.rerun(ctx, watched, err)
+		broken && (!timedOut || s.health.troubledSince(stageCtx, began)) {
+		return c.rerun(stageCtx, err)
 	}
 	return err
 }
 
-// rerun backs off after an interrupted transaction, unless the try is of no use anyway.
-func (c *Claim) rerun(ctx, watched context.Context, err error) error {
-	if cause := context.Cause(watched); errors.Is(cause, ErrCancelled) || errors.Is(cause, ErrLost) {
-		return cause
-	}
-	if err != nil && !errors.Is(err, ErrRerun) {
+// rerun backs off after an interrupted transaction.
+func (c *Claim) rerun(ctx context.Context, err error) error {
+	if err != nil && !errors.Is(err, ErrRerun) && c.Interrupted() == nil {
 		c.s.away.Wait(ctx, err)
 	}
 	return ErrRerun

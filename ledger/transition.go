@@ -27,8 +27,7 @@ type Transition struct {
 }
 
 // Commit makes the transition durable, together with its sends. It fails with
-// ErrLost, with ErrCancelled if it would make a cancelled cast wait, or with
-// Postgres's refusal of the data.
+// ErrLost, with ErrCancelled if it would make a cancelled cast wait, or with ErrRefused.
 func (c *Claim) Commit(ctx context.Context, t Transition) error {
 	o := c.moveOp(&t)
 	err := c.s.write(ctx, o)
@@ -103,7 +102,8 @@ func (c *Claim) readBack(ctx context.Context, o *op) error {
 
 const moveSQL = `
 	update lateack.casts c set seq = c.seq + 1, state = o.state, stage = o.stage, attempt = o.attempt, visit = o.visit,
-		crashes = o.crashes, progress = nullif(o.progress, ''), error = nullif(o.error, ''), updated_at = now(),
+		crashes = o.crashes, progress = nullif(o.progress, ''), updated_at = now(),
+		error    = coalesce(nullif(o.error, ''), case when o.state = 'cancelled' then c.cancel end),
 		owner    = case when o.state = 'running' then c.owner end,
 		due_at   = case when o.state in ('queued', 'retrying') then clock_timestamp() + o.wait * interval '1 microsecond' end,
 		ticket   = case when not o.free_key then c.ticket end,

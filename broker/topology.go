@@ -1,0 +1,148 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// The names and arguments here are part of the stored format: a queue cannot be
+// declared again with others.
+
+// deliveryLimit is as good as none. No other value means that on both RabbitMQ
+// 3 and 4, and having one makes a requeued message go to the head of its queue.
+const deliveryLimit = int64(1_000_000_000)
+
+// DeadQueue names the queue that gets what the broker itself dead-letters from a queue of ours.
+func DeadQueue(queue string) string { return queue + ".dead" }
+
+func quorum() amqp.Table {
+	return amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": deliveryLimit}
+}
+
+// forwardingTo is a quorum queue that dead-letters to target at least once.
+func forwardingTo(target string) amqp.Table {
+	args := quorum()
+	args["x-dead-letter-exchange"], args["x-dead-letter-routing-key"] = "", target
+	args["x-dead-letter-strategy"], args["x-overflow"] = "at-least-once", "reject-publish"
+	return args
+}
+
+// The delay queues hold a message for up to 125 ms, 250 ms and so on to MaxDelay.
+// Only the head of a queue expires, so each takes delays within a factor of two.
+const (
+	minDelay = 125 * time.Millisecond
+	// MaxDelay is the longest that the broker can hold a message back.
+	MaxDelay = 512 * time.Second
+)
+
+// delayQueue returns the name and the time limit of the queue for a delay.
+func delayQueue(queue string, delay time.Duration) (string, time.Duration) {
+	rung := minDelay
+	for rung < min(delay, MaxDelay) {
+		rung *= 2
+	}
+	if rung < time.Second {
+		return fmt.Sprintf("%s.retry.%dms", queue, rung.Milliseconds()), rung
+	}
+	return fmt.Sprintf("%s.retry.%ds", queue, rung/time.Second), rung
+}
+
+// Ready returns how many messages wait in a queue, not counting unacked ones, or ErrNoQueue.
+func (c *Client) Ready(ctx context.Context, queue string) (int, error) {
+	q, err := ask(ctx, c, func(ch *amqp.Channel) (amqp.Queue, error) {
+		return ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+	})
+	if code(err) == amqp.NotFound {
+		return 0, fmt.Errorf("%w: %s", ErrNoQueue, queue)
+	}
+	return q.Messages, err
+}
+
+func (c *Client) declare(ctx context.Context, queue string, args amqp.Table) error {
+	return c.do(ctx, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(queue, true, false, false, false, args)
+		return err
+	})
+}
+
+// Declare makes a work queue and its dead queue, unless the work queue exists.
+func (c *Client) Declare(ctx context.Context, queue string) error {
+	if _, err := c.Ready(ctx, queue); !errors.Is(err, ErrNoQueue) {
+		return err
+	}
+	err := c.declare(ctx, DeadQueue(queue), quorum())
+	if err == nil || code(err) == amqp.PreconditionFailed {
+		err = c.declare(ctx, queue, forwardingTo(DeadQueue(queue)))
+	}
+	if code(err) == amqp.PreconditionFailed { // someone else was quicker
+		return nil
+	}
+	return err
+}
+
+// Exchange describes an exchange, for when it has to be declared.
+type Exchange struct {
+	Name, Kind            string
+	Transient, AutoDelete bool
+}
+
+func (c *Client) findExchange(ctx context.Context, name string) error {
+	return c.do(ctx, func(ch *amqp.Channel) error {
+		return ch.ExchangeDeclarePassive(name, "topic", false, false, false, false, nil)
+	})
+}
+
+// Bind routes an exchange's messages to a queue. An exchange that exists is used as it is.
+func (c *Client) Bind(ctx context.Context, queue string, e Exchange, routingKey string) error {
+	missing := code(c.findExchange(ctx, e.Name)) == amqp.NotFound
+	return c.do(ctx, func(ch *amqp.Channel) error {
+		if missing {
+			if err := ch.ExchangeDeclare(e.Name, e.Kind, !e.Transient, e.AutoDelete, false, false, nil); err != nil {
+				return err
+			}
+		}
+		return ch.QueueBind(queue, routingKey, e.Name, false, nil)
+	})
+}
+
+type destination struct{ exchange, queue string }
+
+// route returns the exchange and routing key for a message, and sees that they
+// exist: a publish to a missing exchange would close the channel that all share.
+func (c *Client) route(ctx context.Context, m *Message) (exchange, key string, err error) {
+	to, prepare := destination{queue: m.Queue}, func() error { return c.Declare(ctx, m.Queue) }
+	switch {
+	case m.Exchange != "":
+		to, prepare = destination{exchange: m.Exchange}, func() error {
+			err := c.findExchange(ctx, m.Exchange)
+			if code(err) == amqp.NotFound {
+				return fmt.Errorf("%w: the exchange %s does not exist", ErrUnroutable, m.Exchange)
+			}
+			return err
+		}
+	case m.Queue == "":
+		return "", m.RoutingKey, nil
+	case m.Delay > 0:
+		var rung time.Duration
+		to.queue, rung = delayQueue(m.Queue, m.Delay)
+		prepare = func() error {
+			args := forwardingTo(m.Queue)
+			args["x-message-ttl"] = rung.Milliseconds()
+			return c.declare(ctx, to.queue, args)
+		}
+	}
+	if _, ok := c.known.Load(to); !ok {
+		if err := prepare(); err != nil {
+			return "", "", err
+		}
+		c.known.Store(to, true)
+	}
+	if m.Exchange != "" {
+		return m.Exchange, m.RoutingKey, nil
+	}
+	return "", to.queue, nil
+}

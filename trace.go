@@ -1,0 +1,33 @@
+package lateack
+
+import (
+	"context"
+	"time"
+)
+
+// Trace is optional funcs that observe a consumer. They are called on the
+// delivery's goroutine, for many deliveries at once, and hold its slot.
+type Trace struct {
+	// StageStart is called before each try. The context it returns goes to the
+	// handler and to StageEnd.
+	StageStart func(context.Context, Event) context.Context
+	// StageEnd is called when the handler has returned. Err is set if the try failed.
+	StageEnd func(context.Context, Event)
+	// Commit is called before a claim or a transition is sent to the ledger, and
+	// Committed once it is durable. State is what the cast becomes.
+	Commit, Committed func(Event)
+	// Ack is called before a delivery is acknowledged.
+	Ack func(Event)
+}
+
+// Event is what a [Trace] func is told.
+type Event struct {
+	Queue, ID, Method, Stage string
+	Attempt                  int
+	// Meta holds the message's headers. Read only.
+	Meta map[string]any
+
+	State    string        // for Commit and Committed
+	Duration time.Duration // of the try, for StageEnd
+	Err      error         // for StageEnd
+}
