@@ -1,0 +1,72 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lateack/lateack/ledger"
+)
+
+func cancelCommand(s servers) *cobra.Command {
+	var queue, group string
+	c := &cobra.Command{
+		Use:   "cancel --queue Q ID... | --group G",
+		Short: "Cancel casts by id or by group",
+		Long: `Cancel casts by id or by group. A waiting cast ends at once, a running one when
+its stage has stopped, and one that is still on the broker when it arrives.
+Dead letters are left for dead discard.`,
+		Example: `  consumer cancel --queue tips tip-17 tip-18
+  consumer cancel --group stack-7`,
+		Args: func(_ *cobra.Command, ids []string) error {
+			switch {
+			case group != "" && (queue != "" || len(ids) > 0):
+				return errors.New("--group cancels on every queue, so it takes neither --queue nor ids")
+			case group == "" && (queue == "" || len(ids) == 0):
+				return errors.New("say what to cancel: --queue and ids, or --group")
+			case slices.Contains(ids, ""):
+				return errors.New("an id is empty")
+			}
+			return nil
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	c.Flags().StringVarP(&queue, "queue", "q", "", "the `name` of the queue that the ids belong to")
+	c.Flags().StringVar(&group, "group", "", "cancel this `group` on every queue, with those of its casts that arrive later")
+	p := newPrinter(c)
+	c.RunE = s.withLedger(func(ctx context.Context, l *ledger.Ledger, ids []string) error {
+		if group != "" {
+			n, err := l.CancelGroup(ctx, group)
+			return p.report("cancelled", n, "cast", err)
+		}
+		return cancelIDs(ctx, l, p, queue, ids)
+	})
+	return c
+}
+
+func cancelIDs(ctx context.Context, l *ledger.Ledger, p *printer, queue string, ids []string) error {
+	before, err := statesOf(ctx, l, queue, ids)
+	if err != nil {
+		return err
+	}
+	n, err := l.Cancel(ctx, queue, ids...)
+	if err := p.report("cancelled", n, "cast", err); err != nil {
+		return err
+	}
+	after, err := statesOf(ctx, l, queue, ids)
+	problems := []error{err}
+	for _, id := range ids {
+		switch state := after[id]; {
+		case state == ledger.Done || state == ledger.Failed:
+			problems = append(problems, fmt.Errorf("%q was not cancelled: it has already ended as %s", id, state))
+		case state == ledger.Dead:
+			problems = append(problems, fmt.Errorf("%q was not cancelled: it is a dead letter, which dead discard ends", id))
+		case before[id] == "":
+			note("The ledger had not seen %q in queue %q. It will not run if it arrives.", id, queue)
+		}
+	}
+	return errors.Join(problems...)
+}

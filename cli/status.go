@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/ledger"
+)
+
+// queueStatus is what both servers know of a queue.
+type queueStatus struct {
+	ledger.QueueStatus
+	// Ready is nil if the broker was away or has no such queue.
+	Ready *int `json:"ready"`
+}
+
+func statusCommand(s servers) *cobra.Command {
+	c := &cobra.Command{
+		Use:   "status",
+		Short: "Count each queue's casts, on the broker and in the ledger",
+		Long: `Count each queue's casts that have not ended: those ready on the broker, and
+those in the ledger by state and stage.
+
+If the broker is away, status prints the ledger's figures and exits 1.`,
+		Example: `  consumer status
+  consumer status --queue tips --json`,
+		Args: noArgs,
+	}
+	only := c.Flags().StringP("queue", "q", "", "only the queue of this `name`, even if no consumer has served it")
+	p := newPrinter(c)
+	c.RunE = s.withLedger(func(ctx context.Context, l *ledger.Ledger, _ []string) error {
+		known, err := l.Status(ctx)
+		if err != nil {
+			return err
+		}
+		var queues []queueStatus
+		for _, q := range known {
+			if *only == "" || q.Queue == *only {
+				queues = append(queues, queueStatus{QueueStatus: q})
+			}
+		}
+		unserved := len(queues) == 0
+		if unserved && *only == "" {
+			note("No consumer has served a queue yet. To see what waits on the broker, name one with --queue.")
+			return nil
+		} else if unserved {
+			queues = []queueStatus{{QueueStatus: ledger.QueueStatus{Queue: *only,
+				Pipelines: map[string][]string{}, Counts: []ledger.Count{}, Consumers: []ledger.Consumer{}}}}
+		}
+		if err = s.countReady(ctx, queues); err == nil && unserved && queues[0].Ready == nil {
+			return fmt.Errorf("neither the broker nor the ledger has a queue named %q", *only)
+		}
+		if p.json {
+			for _, q := range queues {
+				p.encode(q)
+			}
+		} else {
+			printStatus(p, queues)
+		}
+		return cmp.Or(p.flush(), err)
+	})
+	return c
+}
+
+func (s servers) countReady(ctx context.Context, queues []queueStatus) error {
+	if s.BrokerURL == "" {
+		return errNoBroker
+	}
+	client, err := broker.New(broker.Config{URL: s.BrokerURL, TLS: s.BrokerTLS, Dial: s.Dial})
+	if err != nil {
+		return usagef("AMQP_URL: %w", err)
+	}
+	defer client.Close()
+	for i, q := range queues {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		n, err := client.Ready(ctx, q.Queue)
+		late := errors.Is(ctx.Err(), context.DeadlineExceeded)
+		cancel()
+		switch {
+		case err == nil:
+			queues[i].Ready = &n
+		case errors.Is(err, broker.ErrNoQueue):
+		case late:
+			return fmt.Errorf("no answer from the broker within %v, so what is ready is unknown; check AMQP_URL", patience)
+		default:
+			return fmt.Errorf("cannot ask the broker what is ready; check AMQP_URL: %w", err)
+		}
+	}
+	return nil
+}
+
+func printStatus(p *printer, queues []queueStatus) {
+	p.row("QUEUE", "READY", "RUNNING", "QUEUED", "HELD", "RETRYING", "DEAD", "CONSUMERS", "SLOTS")
+	for _, q := range queues {
+		name, ready, slots, in := q.Queue, "?", 0, map[ledger.State]int{}
+		if q.Paused {
+			name += " (paused)"
+		}
+		if q.Ready != nil {
+			ready = fmt.Sprint(*q.Ready)
+		}
+		for _, n := range q.Counts {
+			in[n.State] += n.Casts
+		}
+		for _, consumer := range q.Consumers {
+			slots += consumer.Slots
+		}
+		p.row(name, ready, in[ledger.Running], in[ledger.Queued], in[ledger.Held], in[ledger.Retrying], in[ledger.Dead],
+			len(q.Consumers), slots)
+	}
+	if !slices.ContainsFunc(queues, func(q queueStatus) bool { return len(q.Counts) > 0 }) {
+		return
+	}
+	p.row()
+	p.row("QUEUE", "METHOD", "STAGE", "STATE", "CASTS", "OLDEST")
+	for _, q := range queues {
+		for _, n := range q.Counts {
+			p.row(q.Queue, dash(n.Method), dash(n.Stage), n.State, n.Casts, age(n.Oldest))
+		}
+	}
+}
