@@ -95,7 +95,7 @@ func (p *printer) row(cells ...any) {
 	for i, cell := range cells {
 		texts[i] = escape(fmt.Sprint(cell), "")
 	}
-	_, err := fmt.Fprintln(p.table, strings.TrimRight(strings.Join(texts, "\t"), "\t"))
+	_, err := fmt.Fprintln(p.table, strings.Join(texts, "\t"))
 	p.err = cmp.Or(p.err, err)
 	if p.rows++; p.rows == tableRows {
 		p.err = p.flush()
