@@ -2,12 +2,83 @@
 package config
 
 import (
-	"errors"
+	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/lateack/lateack"
 )
 
-// Load reads a file. The servers' URLs, the logger and the trace are left to the caller.
+// Load reads a file. The servers' URLs, the logger and the trace are left to the
+// caller. The error has a line for each mistake, in the form "path:line: what".
 func Load(path string) (lateack.Config, error) {
-	return lateack.Config{}, errors.New(path + ": YAML pipelines are not implemented yet")
+	text, err := readFile(path)
+	if err != nil {
+		return lateack.Config{}, err
+	}
+	return parse(path, text)
+}
+
+func parse(path string, text []byte) (cfg lateack.Config, err error) {
+	f := &file{path: path}
+	if f.dir, err = filepath.Abs(filepath.Dir(path)); err != nil {
+		return cfg, err
+	}
+	if root, ok := f.root(text); ok {
+		cfg = consumer(root)
+	}
+	if err := f.err(); err != nil {
+		return lateack.Config{}, err
+	}
+	return cfg, nil
+}
+
+func consumer(n node) lateack.Config {
+	m := n.mapping("queues", "drain_timeout", "lease", "retention")
+	cfg := lateack.Config{
+		DrainTimeout: m.get("drain_timeout").duration(),
+		Lease:        m.get("lease").duration(),
+		Retention:    m.get("retention").duration(),
+	}
+	if 0 < cfg.Lease && cfg.Lease < time.Second {
+		m.get("lease").fail("it must be at least 1s")
+	}
+	queues := names{}
+	for _, item := range m.need("queues").filledList("a queue") {
+		cfg.Queues = append(cfg.Queues, queue(item, queues))
+	}
+	return cfg
+}
+
+const (
+	maxQueueName = 200
+	maxSlots     = 2000
+)
+
+func queue(n node, taken names) lateack.Queue {
+	m := n.mapping("name", "pipelines", "slots", "bindings", "require_id", "dead_letter_exchange", "unknown_wait", "join_wait")
+	q := lateack.Queue{
+		Name:               taken.add(m.need("name"), maxQueueName),
+		Slots:              m.get("slots").count(maxSlots),
+		RequireID:          m.get("require_id").boolean(),
+		DeadLetterExchange: m.get("dead_letter_exchange").name(lateack.MaxNameSize),
+		UnknownWait:        m.get("unknown_wait").duration(),
+		JoinWait:           m.get("join_wait").duration(),
+	}
+	if strings.HasPrefix(q.Name, "amq.") {
+		m.get("name").fail("RabbitMQ reserves the names that start with amq.")
+	}
+	for _, item := range m.get("bindings").list("a binding") {
+		b := item.mapping("exchange", "kind", "routing_key")
+		q.Bindings = append(q.Bindings, lateack.Binding{
+			Exchange:   b.need("exchange").name(lateack.MaxNameSize),
+			Kind:       b.get("kind").choice("topic", "direct", "fanout"),
+			RoutingKey: b.get("routing_key").label(lateack.MaxNameSize),
+		})
+	}
+	methods := names{}
+	for _, item := range m.need("pipelines").filledList("a pipeline") {
+		q.Pipelines = append(q.Pipelines, pipeline(item, methods).Build())
+	}
+	return q
 }
