@@ -149,6 +149,8 @@ func TestBrokenFiles(t *testing.T) {
 		"queues:\n\n  - {name: ${Q}}\n\n#":       `^f:3: .*single quotes`,
 		"queues:\n\n  - name: caf\xe9\n\n#":      `^f:3: .*UTF-8`,
 		"queues:\n\n  - *nowhere\n\n#":           `^f:3: .*unknown anchor`,
+		"lease:\u00a01s\nqueues: []":             `line 1 has a no-break space`,
+		"```yaml\nqueues: []\n```":               `^f:1: .*Markdown fence`,
 		"&a {<<: *a}":                            `over 100000 values`,
 		bomb:                                     `over 100000 values`,
 	} {

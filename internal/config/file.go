@@ -92,6 +92,7 @@ func (f *file) root(text []byte) (root node, ok bool) {
 
 var (
 	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	oddSpace    = regexp.MustCompile(`^[ -]*(\w+:)?\x{a0}`)
 	indentTab   = regexp.MustCompile(`^ *\t`)
 )
 
@@ -115,8 +116,14 @@ func (f *file) failSyntax(text []byte, err error) {
 		hint = "; save the file as UTF-8"
 	case indentTab.Match(line):
 		hint = "; indent with spaces, not tabs"
+	case bytes.HasPrefix(line, []byte("```")):
+		hint = "; remove the Markdown fence"
 	case bytes.ContainsAny(line, "{[|"):
 		hint = "; put jq expressions in single quotes, and ${NAME} too inside [ ] or { }"
+	}
+	// The parser stumbles only on a later line.
+	if odd := slices.IndexFunc(lines[:at+1], oddSpace.Match); odd >= 0 {
+		hint = fmt.Sprintf("; line %d has a no-break space where YAML needs an ordinary one", odd+1)
 	}
 	f.fail(at+1, "not valid YAML: %s%s", strings.TrimSpace(parts[2]), hint)
 }

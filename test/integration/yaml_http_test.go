@@ -137,3 +137,41 @@ func TestYAMLHTTPAnswers(t *testing.T) {
 		}
 	}
 }
+
+func TestYAMLHTTPKeepsAConnectionForEachSlot(t *testing.T) {
+	r := yamlNew(t)
+	const slots = 16
+	var (
+		requests int
+		full     = [2]chan struct{}{make(chan struct{}), make(chan struct{})} // by round
+		mu       sync.Mutex
+		clients  = map[string]bool{}
+	)
+	url := yamlServe(t, func(_ http.ResponseWriter, req *http.Request) {
+		mu.Lock()
+		clients[req.RemoteAddr] = true
+		round := full[requests/slots]
+		if requests++; requests%slots == 0 {
+			close(round)
+		}
+		mu.Unlock()
+		select {
+		case <-round:
+		case <-t.Context().Done():
+		}
+	})
+	r.consumer(" [{method: m, stages: [{name: a, http: {url: '${URL}'}}]}]").Setenv("URL", url).Start()
+	for round := range 2 {
+		for i := range slots {
+			r.cast(fmt.Sprint(round, i), "m", `{}`)
+		}
+		for i := range slots {
+			r.wantResult(fmt.Sprint(round, i), `null`)
+		}
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	if len(clients) != slots {
+		t.Errorf("two rounds of %d requests used %d connections", slots, len(clients))
+	}
+}
