@@ -9,7 +9,6 @@ import (
 	"io"
 	"maps"
 	"runtime/debug"
-	"slices"
 	"strings"
 )
 
@@ -141,29 +140,33 @@ func decodeAll[T any](saved, before, after []byte) (s, b, a T, ok bool) {
 }
 
 func mergeObjects(saved, before, after map[string]json.RawMessage) map[string]json.RawMessage {
-	// encoding/json matches a field whatever its case, so such a key is a known one.
-	respelled := map[string]string{}
-	for _, name := range slices.Sorted(maps.Keys(saved)) {
+	// encoding/json matches a field whatever its case, so such a key is a known
+	// one. It goes if the field changed, or it could win over the new value.
+	fold := func(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+	respelled := map[string][]string{}
+	for name := range saved {
 		if before[name] == nil && after[name] == nil {
-			respelled[strings.ToLower(name)] = name
+			respelled[fold(name)] = append(respelled[fold(name)], name)
 		}
 	}
-	spelling := func(name string) string {
-		if saved[name] != nil {
-			return name
+	fields := map[string]json.RawMessage{}
+	maps.Copy(fields, before)
+	maps.Copy(fields, after)
+	for name := range fields {
+		others, value := respelled[fold(name)], after[name]
+		if saved[name] == nil && len(others) == 1 && before[name] != nil && value != nil {
+			saved[others[0]] = merge(saved[others[0]], before[name], value)
+			continue
 		}
-		return cmp.Or(respelled[strings.ToLower(name)], name)
-	}
-	for name := range before {
-		if after[name] == nil {
-			delete(saved, spelling(name))
+		if len(others) == 0 && saved[name] != nil && before[name] != nil && value != nil {
+			value = merge(saved[name], before[name], value)
 		}
-	}
-	for name, value := range after {
-		if old := saved[spelling(name)]; old != nil && before[name] != nil {
-			value = merge(old, before[name], value)
+		for _, other := range others {
+			delete(saved, other)
 		}
-		saved[spelling(name)] = value
+		if saved[name] = value; value == nil {
+			delete(saved, name)
+		}
 	}
 	return saved
 }

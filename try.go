@@ -25,13 +25,8 @@ func (d *delivery) try(i int) verdict {
 		err  error
 	)
 	run := func(ctx context.Context, tx pgx.Tx) (ledger.Transition, error) {
-		began := time.Now()
-		did, err := d.call(ctx, tx, i)
-		took = time.Since(began)
-		if o := outcomeOf(err); o.commits() {
-			t, err = d.advance(i, o, did, took)
-		}
-		if err == nil {
+		var err error
+		if t, took, err = d.transition(ctx, tx, i); err == nil {
 			d.observe(d.cfg.Trace.Commit, t.State)
 		}
 		return t, err
@@ -61,6 +56,17 @@ func (d *delivery) try(i int) verdict {
 		return d.end(ledger.Failed, fmt.Errorf("%w: %w", errDeadline, err))
 	}
 	return d.commit(d.failed(i, o, took))
+}
+
+// transition calls stage i and returns its transition, or why it failed.
+func (d *delivery) transition(ctx context.Context, tx pgx.Tx, i int) (t ledger.Transition, took time.Duration, err error) {
+	began := time.Now()
+	did, err := d.call(ctx, tx, i)
+	took = time.Since(began)
+	if o := outcomeOf(err); o.commits() {
+		t, err = d.advance(i, o, did, took)
+	}
+	return t, took, err
 }
 
 // call runs a handler under its timeout and the cast's deadline. An error that
