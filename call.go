@@ -5,12 +5,15 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/dialect"
 	"github.com/lateack/lateack/internal/outage"
+	"github.com/lateack/lateack/ledger"
 )
 
 // CallError is what [Publisher.Call] returns for a cast that did not end as done.
@@ -38,7 +41,10 @@ func (p *Publisher) Call(ctx context.Context, m Message) (json.RawMessage, error
 		return nil, errNoBroker
 	}
 	m.ID = cmp.Or(m.ID, newID())
-	correlation, answer := newID(), make(chan amqp.Delivery, 1)
+	correlation, answer := newID(), make(chan dialect.Answer, 1)
+	if m.Target != nil {
+		p.calls.targets.Store(reflect.TypeOf(m.Target), m.Target)
+	}
 	p.calls.waiting.Store(correlation, answer)
 	defer p.calls.waiting.Delete(correlation)
 
@@ -47,15 +53,18 @@ func (p *Publisher) Call(ctx context.Context, m Message) (json.RawMessage, error
 		if err != nil {
 			return nil, err
 		}
-		err = p.send(ctx, []Message{m}, &replyAddress{To: inbox.queue, CorrelationID: correlation})[0]
+		err = p.send(ctx, []Message{m}, dialect.Caller{To: inbox.queue, CorrelationID: correlation})[0]
 		if err != nil && (!sent || !broker.Temporary(err)) {
 			return nil, err
 		} else if err != nil {
 			continue
 		}
 		select {
-		case reply := <-answer:
-			return readReply(reply)
+		case a := <-answer:
+			if a.State != ledger.Done {
+				return nil, &CallError{State: string(a.State), Stage: a.Stage, Cause: a.Cause}
+			}
+			return orNull(a.Result), nil
 		case <-inbox.gone: // the reply may have gone with it: ask again, at a new address
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -65,7 +74,8 @@ func (p *Publisher) Call(ctx context.Context, m Message) (json.RawMessage, error
 
 // calls routes replies to the calls that wait for them.
 type calls struct {
-	waiting   sync.Map // correlation id: chan amqp.Delivery
+	waiting   sync.Map // correlation id: chan dialect.Answer
+	targets   sync.Map // type: a Target of each dialect that has been called
 	listeners sync.WaitGroup
 
 	mu    sync.Mutex
@@ -111,11 +121,27 @@ func (c *calls) open(ctx context.Context, b *broker.Client) (*inbox, error) {
 	c.listeners.Go(func() {
 		defer close(in.gone)
 		for reply := range replies {
-			if answer, ok := c.waiting.LoadAndDelete(reply.CorrelationId); ok {
-				answer.(chan amqp.Delivery) <- reply
-			}
+			c.deliver(reply)
 		}
 	})
 	c.inbox = in
 	return in, nil
+}
+
+func (c *calls) deliver(reply amqp.Delivery) {
+	correlation, answer := reply.CorrelationId, readReply(reply)
+	if correlation == "" {
+		for _, target := range c.targets.Range {
+			var ok bool
+			if correlation, answer, ok = target.(Target).ReadReply(reply.Body); ok {
+				break
+			}
+		}
+	}
+	if answer.State == ledger.Running { // a heartbeat
+		return
+	}
+	if waiter, ok := c.waiting.LoadAndDelete(correlation); ok {
+		waiter.(chan dialect.Answer) <- answer
+	}
 }

@@ -58,6 +58,8 @@ type Queue struct {
 	Slots     int
 	Pipelines []AnyPipeline
 	Bindings  []Binding
+	// Dialect makes the queue serve the callers of another RPC library.
+	Dialect Dialect
 
 	// RequireID makes a dead letter of a message with no id, which would
 	// otherwise be given one.

@@ -56,20 +56,24 @@ func NewConsumer(cfg Config) (*Consumer, error) {
 	}
 	served := map[string]ledger.Served{}
 	for _, settings := range cfg.Queues {
-		q, err := newQueue(c, settings.withDefaults())
-		if _, twice := served[settings.Name]; twice {
-			err = errors.New("it is listed twice")
+		queues, err := newQueues(c, settings.withDefaults())
+		for _, q := range queues {
+			if _, twice := served[q.Name]; twice {
+				err = fmt.Errorf("%s is listed twice", q.Name)
+			}
+			c.queues, served[q.Name] = append(c.queues, q), q.served()
 		}
 		if err != nil {
 			return nil, fmt.Errorf("queue %q: %w", settings.Name, err)
 		}
-		c.queues, served[q.Name] = append(c.queues, q), q.served()
 	}
 	c.session, err = ledger.NewSession(ledger.SessionConfig{
 		URL: cfg.DatabaseURL, Pool: cfg.Pool, Dial: cfg.Dial, Lease: cfg.Lease, Queues: served, Logger: c.log,
 		OnPause: func(paused []string) {
 			for _, q := range c.queues {
-				q.valve.set(slices.Contains(paused, q.Name))
+				if shut := slices.Contains(paused, q.Name) || slices.Contains(paused, q.configured); q.valve.set(shut) && shut {
+					q.log.Info("paused")
+				}
 			}
 		},
 	})
@@ -101,8 +105,13 @@ func (c *Consumer) Run(ctx context.Context) error {
 		return err
 	}
 	var serving, chores sync.WaitGroup
+	for _, settings := range c.cfg.Queues {
+		serving.Go(func() { c.serve(c.intake, settings.withDefaults()) })
+	}
 	for _, q := range c.queues {
-		serving.Go(func() { q.serve(c.intake) })
+		if q.Dialect != nil {
+			chores.Go(func() { q.reassure(c.writes) })
+		}
 	}
 	chores.Go(func() { c.relay(c.writes) })
 	chores.Go(func() { c.sweep(c.intake) })
@@ -152,7 +161,7 @@ func (c *Consumer) Ready() error {
 		return errors.New("not in touch with Postgres")
 	}
 	for _, q := range c.queues {
-		if !q.subscribed.Load() && !q.valve.closed() {
+		if paused, _ := q.valve.state(); !paused && !q.consuming() {
 			return fmt.Errorf("not subscribed to the queue %s", q.Name)
 		}
 	}

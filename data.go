@@ -40,7 +40,7 @@ func visit[T any](r *record, handler func(*Cast[T]) error) (did effects, err err
 	c := &Cast[T]{
 		Queue: r.queue, ID: r.id, Method: r.method, Stage: r.stage, Attempt: r.attempt,
 		Key: r.Key, Group: r.Group, Parent: r.Parent, Outputs: map[string]json.RawMessage{},
-		After: r.after, Meta: r.Meta, ContentType: r.ContentType, keyStage: r.keyStage,
+		After: r.after, Meta: r.revealed(), ContentType: r.ContentType, keyStage: r.keyStage,
 	}
 	before := r.data
 	raw, isRaw := any(&c.Data).(*[]byte)

@@ -23,6 +23,7 @@ import (
 type delivery struct {
 	*queue
 	from   *broker.Delivery
+	source origin
 	caller string // where this message's sender waits for a reply, if it does
 	// recorded is whether the ledger has all that this message says. It keeps only a cast's first caller.
 	recorded bool
@@ -33,6 +34,15 @@ type delivery struct {
 	progress progress
 	at       ledger.Position // as the ledger last said, for the stage headers
 }
+
+// An origin is the kind of broker queue that a message came from.
+type origin int
+
+const (
+	homeQueue    origin = iota // where casts return to, in our own format
+	dialectQueue               // in the queue's dialect
+	deadQueue                  // what the broker itself has dead-lettered
+)
 
 // A verdict is what is to be done on the broker, now that the ledger is written.
 type verdict struct {
@@ -56,11 +66,10 @@ const (
 	brokerPatience = 3 * time.Second
 )
 
-// handle takes a message from its slot to its settlement. A message that the
-// broker dead-lettered comes with the cause.
-func (q *queue) handle(from *broker.Delivery, brokerCause string) {
-	d := &delivery{queue: q, from: from, caller: callerOf(&from.Publishing)}
-	v := d.take(brokerCause)
+// handle takes a message from its slot to its settlement.
+func (q *queue) handle(from *broker.Delivery, source origin) {
+	d := &delivery{queue: q, from: from, source: source}
+	v := d.take()
 	if v.action == carryOn {
 		v = d.admit()
 		for v.action == carryOn {
@@ -76,12 +85,11 @@ func (q *queue) handle(from *broker.Delivery, brokerCause string) {
 
 // take claims the message's cast, or says what to do with the message instead.
 // Whatever is wrong with a new message is recorded with it, for admit to find.
-func (d *delivery) take(brokerCause string) verdict {
-	var problem error
-	d.letter, problem = readLetter(&d.from.Publishing)
+func (d *delivery) take() verdict {
+	problem := d.read()
 	switch {
-	case brokerCause != "":
-		problem = errors.New(brokerCause)
+	case d.source == deadQueue:
+		problem = fmt.Errorf("RabbitMQ dead-lettered the message; its reason: %v", d.from.Headers["x-first-death-reason"])
 	case d.from.Unreadable != "":
 		problem = errors.New("the headers cannot be read: " + d.from.Unreadable)
 	case d.id == "" && d.RequireID:
@@ -96,8 +104,8 @@ func (d *delivery) take(brokerCause string) verdict {
 		d.id = hash("letter", d.id, string(d.body))
 	}
 
-	arrival := ledger.Arrival{Reply: d.caller, Known: d.from.Headers[stageHeader] != nil, OnlyNew: brokerCause != ""}
-	if p := d.planFor(d.method); p != nil {
+	arrival := ledger.Arrival{Reply: d.caller, Known: d.from.Headers[stageHeader] != nil, OnlyNew: d.source == deadQueue}
+	if p, _ := d.planFor(d.method); p != nil {
 		d.method, arrival.Stage = p.method, p.steps[0].name()
 	}
 	for {
@@ -116,7 +124,10 @@ func (d *delivery) take(brokerCause string) verdict {
 		case known == nil:
 			return d.unwritten(err)
 		case !known.Conflict:
-			return d.leave(known, arrival.OnlyNew)
+			return d.leave(known)
+		case d.source == dialectQueue && d.method != "":
+			d.method = "" // a deploy may have changed the version that it routes to
+			continue
 		}
 		problem = fmt.Errorf("the id %s belongs to another cast, with a different method or body", d.id)
 		arrival.ReusedID, d.id = d.id, hash("letter", d.id, d.method, string(d.body))
@@ -126,25 +137,24 @@ func (d *delivery) take(brokerCause string) verdict {
 // identify gives a message an id by publishing it again, before any stage runs.
 func (d *delivery) identify() verdict {
 	d.id = newID()
-	m := broker.Message{Queue: d.Name, Publishing: d.from.Copy()}
-	if m.MessageId = d.id; d.broker.Publish(d.writes, brokerPatience, m)[0] == nil {
+	if d.source == homeQueue && d.broker.Publish(d.writes, brokerPatience, d.copy())[0] == nil {
 		return verdict{action: ack}
 	}
 	// The copy may yet arrive, so this message goes on under the same id.
 	d.from.MessageId = d.id
-	return d.take("")
+	return d.take()
 }
 
 // leave decides about a message whose cast is not ours to run.
-func (d *delivery) leave(known *ledger.Unclaimed, brokerDead bool) verdict {
+func (d *delivery) leave(known *ledger.Unclaimed) verdict {
 	d.at, d.recorded = known.Position, d.caller == "" || d.caller == known.Reply
 	switch {
 	case known.State.Ended() || known.State == ledger.Dead:
-		if !d.recorded && d.broker.Publish(d.writes, brokerPatience, reply(d.caller, d.id, known.State, d.at, known.Result))[0] != nil {
+		if !d.recorded && d.broker.Publish(d.writes, brokerPatience, d.reply(d.caller, d.id, known.State, d.at, known.Result))[0] != nil {
 			return verdict{handBack, busyWait}
 		}
 		return verdict{action: ack}
-	case brokerDead: // the ledger has the cast whole, and the sweep sends it again
+	case d.source == deadQueue: // the ledger has the cast whole, and the sweep sends it again
 		return verdict{action: ack}
 	case known.State == ledger.Held && d.recorded:
 		return verdict{action: ack}
@@ -161,7 +171,9 @@ func (d *delivery) admit() verdict {
 	if !d.claim.New {
 		d.letter, err = letterFrom(d.claim.Message)
 	}
-	d.record.queue, d.plan, d.progress = d.Name, d.planFor(d.method), decodeProgress(d.claim.Progress)
+	var unknown error
+	d.plan, unknown = d.planFor(d.method)
+	d.record.queue, d.progress = d.Name, decodeProgress(d.claim.Progress)
 	switch {
 	case d.claim.Cancel != "":
 		return d.cancel()
@@ -175,8 +187,10 @@ func (d *delivery) admit() verdict {
 		return d.end(ledger.Failed, errDeadline)
 	case time.Until(d.NotBefore) > 0:
 		return d.commit(ledger.Transition{State: ledger.Queued, Position: d.position(), Wait: d.capped(time.Until(d.NotBefore)), Detail: "delayed"})
+	case d.plan == nil && d.Dialect != nil && d.claim.Reply != "": // its callers expect to hear at once
+		return d.end(ledger.Failed, unknown)
 	case d.plan == nil:
-		return d.awaitDeploy(fmt.Errorf("unknown method %q", d.method))
+		return d.awaitDeploy(unknown)
 	case d.plan.index(d.at.Stage) < 0:
 		return d.awaitDeploy(fmt.Errorf("unknown stage %q of the method %s", d.at.Stage, d.method))
 	}
@@ -267,9 +281,9 @@ func (d *delivery) handBack(wait time.Duration) bool {
 	if d.from.Lost() {
 		return false
 	}
-	if wait <= broker.MaxDelay {
-		m := broker.Message{Queue: d.Name, Delay: wait, Publishing: d.from.Copy()}
-		m.MessageId = cmp.Or(m.MessageId, d.id)
+	if wait <= broker.MaxDelay && (d.recorded || d.source != dialectQueue) {
+		m := d.copy()
+		m.Delay = wait
 		if setStageHeaders(m.Headers, d.at); d.broker.Publish(d.writes, brokerPatience, m)[0] == nil {
 			return true
 		}
@@ -279,4 +293,14 @@ func (d *delivery) handBack(wait time.Duration) bool {
 		return false
 	}
 	return d.session.Resend(d.writes, d.Name, d.id, wait) == nil
+}
+
+// copy returns the message for its home queue.
+func (d *delivery) copy() broker.Message {
+	if d.source == dialectQueue {
+		return d.wire(d.home)
+	}
+	m := broker.Message{Queue: d.home, Publishing: d.from.Copy()}
+	m.MessageId = cmp.Or(m.MessageId, d.id)
+	return m
 }

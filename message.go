@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lateack/lateack/internal/dialect"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -20,6 +21,9 @@ type Message struct {
 	Queue string
 	// Exchange, if set, sends the message there with RoutingKey, and Queue is not used.
 	Exchange, RoutingKey string
+	// Target, if set, addresses the server of another RPC library, to which Queue
+	// means what that library says. Key, Group, After and Delay cannot be sent to one.
+	Target Target
 
 	// ID identifies the cast within its queue: sending it again does not run it
 	// again. The default is a new random id, so set one wherever you may repeat a send.
@@ -55,6 +59,7 @@ type letter struct {
 type envelope struct {
 	ContentType string         `json:"content_type,omitempty"`
 	Meta        map[string]any `json:"meta,omitempty"`
+	Secrets     map[string]any `json:"secrets,omitempty"` // what Meta has redacted; never published
 	Key         string         `json:"key,omitempty"`
 	Group       string         `json:"group,omitempty"`
 	Parent      string         `json:"parent,omitempty"`
@@ -101,6 +106,15 @@ func (m Message) encode() (letter, error) {
 		err = checkQueueName(m.Queue)
 	}
 	return l, cmp.Or(err, l.check())
+}
+
+// outgoing is encode, in the target's dialect if the message has one.
+func (m Message) outgoing() (letter, error) {
+	l, err := m.encode()
+	if err == nil && m.Target != nil {
+		l, _, err = m.foreign(l, dialect.Caller{})
+	}
+	return l, err
 }
 
 // encodeMeta returns a copy that holds only JSON values.

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/dialect"
 	"github.com/lateack/lateack/internal/outage"
 	"github.com/lateack/lateack/ledger"
 )
@@ -97,14 +98,14 @@ func (p *Publisher) Close() {
 // Cast sends a message and returns nil once the broker has confirmed it. After
 // an error it may have arrived all the same; sending it again with the same ID is safe.
 func (p *Publisher) Cast(ctx context.Context, m Message) error {
-	return p.send(ctx, []Message{m}, nil)[0]
+	return p.send(ctx, []Message{m}, dialect.Caller{})[0]
 }
 
 // CastMany sends messages with their confirms pipelined, and returns nil once
 // all are confirmed. Otherwise the error is a *[BatchError]; a bad message does
 // not stop the others.
 func (p *Publisher) CastMany(ctx context.Context, messages []Message) error {
-	if errs := p.send(ctx, messages, nil); cmp.Or(errs...) != nil {
+	if errs := p.send(ctx, messages, dialect.Caller{}); cmp.Or(errs...) != nil {
 		return &BatchError{Errs: errs}
 	}
 	return nil
@@ -116,7 +117,7 @@ func (p *Publisher) CastMany(ctx context.Context, messages []Message) error {
 // with other data is an error.
 func (p *Publisher) CastTx(ctx context.Context, tx pgx.Tx, m Message) error {
 	m.Queue = cmp.Or(m.Queue, p.cfg.Queue)
-	l, err := m.encode()
+	l, err := m.outgoing()
 	if err != nil {
 		return err
 	}
@@ -125,7 +126,7 @@ func (p *Publisher) CastTx(ctx context.Context, tx pgx.Tx, m Message) error {
 
 // send publishes until each message is confirmed or refused, or the broker has
 // confirmed nothing for the timeout.
-func (p *Publisher) send(ctx context.Context, messages []Message, caller *replyAddress) []error {
+func (p *Publisher) send(ctx context.Context, messages []Message, caller dialect.Caller) []error {
 	errs := make([]error, len(messages))
 	var (
 		todo []broker.Message
@@ -133,21 +134,12 @@ func (p *Publisher) send(ctx context.Context, messages []Message, caller *replyA
 	)
 	for i, m := range messages {
 		m.Queue = cmp.Or(m.Queue, p.cfg.Queue)
-		l, err := m.encode()
+		out, err := m.wire(caller)
 		if errs[i] = err; err == nil && p.broker == nil {
 			errs[i] = errNoBroker
+		} else if err == nil {
+			todo, at = append(todo, out), append(at, i)
 		}
-		if errs[i] != nil {
-			continue
-		}
-		if m.Delay > 0 {
-			l.NotBefore = time.Now().Add(m.Delay)
-		}
-		out := l.wire(m.Queue)
-		if caller != nil {
-			out.ReplyTo, out.CorrelationId = caller.To, caller.CorrelationID
-		}
-		todo, at = append(todo, out), append(at, i)
 	}
 
 	trouble := outage.New(p.cfg.Logger, "publishing")
@@ -168,4 +160,21 @@ func (p *Publisher) send(ctx context.Context, messages []Message, caller *replyA
 		}
 	}
 	return errs
+}
+
+// wire returns the message as a publisher sends it.
+func (m Message) wire(caller dialect.Caller) (out broker.Message, err error) {
+	l, err := m.encode()
+	if err != nil {
+		return out, err
+	} else if m.Target != nil {
+		_, out, err = m.foreign(l, caller)
+		return out, err
+	}
+	if m.Delay > 0 {
+		l.NotBefore = time.Now().Add(m.Delay)
+	}
+	out = l.wire(m.Queue)
+	out.ReplyTo, out.CorrelationId = caller.To, caller.CorrelationID
+	return out, nil
 }

@@ -45,11 +45,11 @@ func (c *Consumer) publishOutgoing(ctx context.Context, rows []ledger.Outgoing) 
 	messages := make([]broker.Message, len(rows))
 	for i, row := range rows {
 		if row.Reply != "" {
-			messages[i] = reply(row.Reply, row.ID, row.State, row.Position, row.Body)
+			messages[i] = c.queueNamed(row.Queue).reply(row.Reply, row.ID, row.State, row.Position, row.Body)
 			continue
 		}
 		l, _ := letterFrom(row.Message) // if it is unreadable, the consumer that claims it says so
-		if messages[i] = l.wire(row.Queue); row.State != "" {
+		if messages[i] = l.wire(row.Home); row.State != "" {
 			setStageHeaders(messages[i].Headers, row.Position)
 		}
 	}

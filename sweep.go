@@ -34,10 +34,10 @@ func (c *Consumer) sweepOnce(ctx context.Context) error {
 // resendLost covers for a broker that dropped its copy of a cast that the ledger
 // has. Behind a backlog an overdue cast is most likely just waiting its turn.
 func (q *queue) resendLost(ctx context.Context) error {
-	if !q.subscribed.Load() {
+	if !q.consuming() {
 		return nil
 	}
-	ready, err := q.broker.Ready(ctx, q.Name)
+	ready, err := q.broker.Ready(ctx, q.home)
 	if err != nil {
 		return err
 	}

@@ -127,7 +127,7 @@ const maxWait = 10 * 365 * 24 * time.Hour
 
 func (d *delivery) because(state ledger.State, cause error) ledger.Transition {
 	t := ledger.Transition{State: state, Position: d.position()}
-	t.Error = clip(fmt.Sprint(cause), maxErrorSize) // fmt survives an Error method that panics
+	t.Error = clip(d.redact(fmt.Sprint(cause)), maxErrorSize) // fmt survives an Error method that panics
 	t.Detail = summary(t.Error)
 	return t
 }
@@ -180,11 +180,12 @@ func (d *delivery) followUps(emits []Message, stage string, visit int) ([]ledger
 		if m.ID == "" {
 			m.ID = hash("follow-up", d.Name, d.id, stage, strconv.Itoa(visit), strconv.Itoa(i))
 		}
-		l, err := m.encode()
+		l, err := m.outgoing()
 		if err != nil {
 			return nil, fmt.Errorf("follow-up %d: %w", i+1, err)
 		}
 		l.Parent = d.id
+		l.keepSecretsOf(&d.letter)
 		sends = append(sends, l.send(m.Queue, m.Delay))
 	}
 	return sends, nil

@@ -146,3 +146,14 @@ func (c *Client) route(ctx context.Context, m *Message) (exchange, key string, e
 	}
 	return "", to.queue, nil
 }
+
+// DeclareAs makes a queue with the given settings, unless it exists.
+func (c *Client) DeclareAs(ctx context.Context, queue string, durable bool, args amqp.Table) error {
+	if _, err := c.Ready(ctx, queue); !errors.Is(err, ErrNoQueue) {
+		return err
+	}
+	return c.do(ctx, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(queue, durable, false, false, false, args)
+		return err
+	})
+}

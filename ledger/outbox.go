@@ -54,8 +54,8 @@ type Outgoing struct {
 	// State is empty for a message that is no cast of the ledger.
 	State State
 	Position
-	// Tries counts the earlier tries to publish the row.
-	Tries int
+	// Home is the broker queue that takes the casts of Queue.
+	Home string
 }
 
 // OutboxReady signals when the outbox may have new rows, and at least every second.
@@ -88,14 +88,14 @@ func (s *Session) Relay(ctx context.Context, publish func([]Outgoing) []error) (
 			where serial = any(array(select serial from (
 				select serial, sum(size) over (order by due_at, serial) - size as before from due) fit where before < 16777216))
 			returning *)
-		select o.serial, o.tries - 1, o.queue, o.id, coalesce(o.method, c.method, ''),
+		select o.serial, coalesce((select home from lateack.queues where name = o.queue), o.queue), o.queue, o.id, coalesce(o.method, c.method, ''),
 			case o.kind when 'cast' then c.body when 'reply' then c.result else o.body end, coalesce(o.envelope, c.envelope, ''),
 			case when o.kind = 'reply' then coalesce(c.reply, '') else '' end,
 			coalesce(c.state, ''), coalesce(c.stage, ''), coalesce(c.attempt, 0), coalesce(c.error, ''),
 			not coalesce(case o.kind when 'message' then true when 'reply' then c.state = 'dead' or c.ended_at is not null
 				else c.state in ('queued', 'retrying', 'running') or c.state = 'held' and c.due_at <= now() end, false)
 		from taken o left join lateack.casts c on o.kind <> 'message' and c.id = o.id and c.queue = o.queue order by o.serial`, s.queues),
-		[]any{&serial, &row.Tries, &row.Queue, &row.ID, &row.Method, &row.Body, &row.Envelope, &row.Reply,
+		[]any{&serial, &row.Home, &row.Queue, &row.ID, &row.Method, &row.Body, &row.Envelope, &row.Reply,
 			(*string)(&row.State), &row.Stage, &row.Attempt, &row.Error, &stale},
 		func() {
 			if stale {
@@ -125,4 +125,14 @@ func (s *Session) Relay(ctx context.Context, publish func([]Outgoing) []error) (
 		delete from lateack.casts c using others o where c.id = o.id and c.queue = o.queue and c.state = 'queued' and c.seq = 0 and not c.awaited`,
 		finished)
 	return 0, commit(limited, s.chores, b)
+}
+
+// Callers returns, by cast id, the reply addresses of a queue's casts that have yet to be answered.
+func (s *Session) Callers(ctx context.Context, queue string) (map[string]string, error) {
+	callers := map[string]string{}
+	return callers, s.chore(ctx, func(b *pgx.Batch) {
+		var id, reply string
+		each(b.Queue(`select id, reply from lateack.casts where queue = $1 and reply is not null and ended_at is null and state <> 'dead'`, queue),
+			[]any{&id, &reply}, func() { callers[id] = reply })
+	})
 }

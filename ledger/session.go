@@ -32,6 +32,8 @@ type SessionConfig struct {
 
 // Served describes a queue of a session, for operators.
 type Served struct {
+	// Home is the broker queue that its casts are sent to.
+	Home      string
 	Slots     int
 	Pipelines map[string][]string // each method's stages
 }
@@ -127,8 +129,8 @@ func (s *Session) register(ctx context.Context) error {
 		s.cfg.Logger.Info("migrated the ledger", zap.Int("migrations", applied))
 	}
 	for name, q := range s.cfg.Queues {
-		if _, err := s.chores.Exec(ctx, `insert into lateack.queues (name, pipelines) values ($1, $2)
-			on conflict (name) do update set pipelines = excluded.pipelines`, name, q.Pipelines); err != nil {
+		if _, err := s.chores.Exec(ctx, `insert into lateack.queues (name, home, pipelines) values ($1, $2, $3)
+			on conflict (name) do update set home = excluded.home, pipelines = excluded.pipelines`, name, q.Home, q.Pipelines); err != nil {
 			return err
 		}
 	}

@@ -55,6 +55,7 @@ create unique index casts_key_holder on lateack.casts (key, queue) where ticket 
 create index casts_group on lateack.casts (grp) where grp is not null;
 create index casts_parent on lateack.casts (parent) where parent is not null;
 create index casts_cancelling on lateack.casts (owner) where cancel is not null and owner is not null;
+create index casts_called on lateack.casts (queue) where reply is not null and ended_at is null;
 create sequence lateack.tickets;
 
 -- The edges of joins, kept until the waiter ends.
@@ -90,6 +91,7 @@ create table lateack.cancelled_groups (
 -- Every queue that a consumer of this ledger has served.
 create table lateack.queues (
     name      text collate "C" primary key,
+    home      text not null, -- the broker queue that its casts are sent to
     paused    boolean not null default false,
     pipelines jsonb not null default '{}' -- method: [stage, ...]
 );

@@ -1,0 +1,74 @@
+// Package dialect is what a foreign RPC wire format has to provide. It is
+// internal so that it can change: users only pass dialects along.
+package dialect
+
+import (
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Server lets a queue take the place of another RPC library's server.
+type Server interface {
+	// Sources lists where the messages for a queue arrive. It fails on bad
+	// settings, or on a method that the dialect could never route to.
+	Sources(queue string, methods []string) ([]Source, error)
+	// Decode reads a message. With an error it still returns what it could,
+	// in particular Data with no secrets in it, for the dead letter.
+	Decode(*amqp.Publishing) (Request, error)
+	// Route returns the one of methods that serves a request's method. The error
+	// is what a caller is told if there is none.
+	Route(method string, methods []string) (string, error)
+	// Reply encodes an answer. Its queue is to.To.
+	Reply(to Caller, answer Answer) amqp.Publishing
+}
+
+// Source is a broker queue in the dialect's own topology. One that exists is used as it is.
+type Source struct {
+	// CastQueue is the ledger's queue for its casts.
+	CastQueue string
+
+	Name       string
+	Durable    bool
+	Args       amqp.Table
+	Exchange   broker.Exchange
+	RoutingKey string
+}
+
+// Request is a decoded message.
+type Request struct {
+	ID, Method string
+	Data       []byte // JSON
+	// Meta holds JSON values, with numbers as json.Number. Where Secrets has the
+	// same key, Meta's value is a redacted one and only stages see the other.
+	Meta, Secrets map[string]any
+	// Caller.To is empty for a cast.
+	Caller   Caller
+	Deadline time.Time
+}
+
+// Caller is where a call's answers go.
+type Caller struct {
+	To, CorrelationID string
+	// Heartbeat, if positive, is how often the caller wants to hear that the call is alive.
+	Heartbeat time.Duration
+}
+
+// Answer is a call's ending or, with the state Running, a heartbeat.
+type Answer struct {
+	State        ledger.State
+	Stage, Cause string
+	Result       []byte // JSON; empty for null
+}
+
+// Target lets a message address another RPC library's server.
+type Target interface {
+	// Encode returns the message for a request to a queue, with its Exchange and
+	// RoutingKey set. Only the body, the content type and the expiration are sent.
+	Encode(queue string, r Request) (broker.Message, error)
+	// ReadReply decodes a message from the reply queue. It reports false if that is not this dialect's.
+	ReadReply(body []byte) (correlationID string, answer Answer, ok bool)
+}
