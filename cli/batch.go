@@ -186,7 +186,7 @@ func (b *batch) cast(ctx context.Context, chunk []entry) error {
 		}
 	}
 	if failure != nil {
-		failure = fmt.Errorf("%w\nThe broker did not confirm %s, which may or may not have arrived", failure, count(failed, "cast"))
+		failure = fmt.Errorf("the broker did not confirm %s, starting at %w", count(failed, "cast"), failure)
 	}
 	err := errors.Join(failure, b.out.flush())
 	b.progress.show(b.confirmed)
@@ -202,6 +202,9 @@ func (b *batch) account() string {
 	if b.named {
 		again += fmt.Sprintf(" with --batch %q, if the casts up to that line keep their places", b.name)
 	}
-	return fmt.Sprintf("%s confirmed, with the ids on standard output. Nothing after line %d was sent.\n%s.",
-		count(b.confirmed, "cast"), b.lastLine, again)
+	where := ", with the ids on standard output"
+	if b.confirmed == 0 || b.out.flush() != nil {
+		where = ""
+	}
+	return fmt.Sprintf("%s confirmed%s. Nothing after line %d was sent.\n%s.", count(b.confirmed, "cast"), where, b.lastLine, again)
 }
