@@ -106,7 +106,9 @@ func (b *batch) read(ctx context.Context, r io.Reader, entries chan<- entry) {
 // parse makes the file's nth cast from its line.
 func (b *batch) parse(l line, n int) entry {
 	e := entry{line: l.number, size: len(l.text), err: l.err}
-	if e.err == nil {
+	if e.err == nil && (l.text[0] == '[' || string(l.text) == "{") {
+		e.err = errors.New("each line must be one whole JSON object; jq -c '.[]' makes such lines of an array, and jq -c . of indented objects")
+	} else if e.err == nil {
 		e.Message, e.err = castjson.Decode(bytes.Clone(l.text))
 	}
 	if e.err != nil {

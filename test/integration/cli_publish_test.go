@@ -39,6 +39,7 @@ func TestCLIDataMustBeJSONUnlessRaw(t *testing.T) {
 func TestCLIFileStopsAtABadLineAndRerunsSafely(t *testing.T) {
 	for name, bad := range map[string]string{
 		"broken JSON":   `{"data": `,
+		"an array":      `[`,
 		"unknown field": `{"metod": "echo"}`,
 		"over a limit":  `{"key": "` + strings.Repeat("k", 256) + `"}`,
 	} {
