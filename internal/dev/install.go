@@ -25,9 +25,11 @@ var serverBinaries = requirement{
 	conda: "rabbitmq-server=4.2 postgresql=18", apt: "rabbitmq-server postgresql", brew: "rabbitmq postgresql@18",
 }
 
+var pgBouncer = requirement{name: "pgbouncer", check: program("pgbouncer"), apt: "pgbouncer", brew: "pgbouncer"}
+
 // testPrograms are the clients and the pooler that tests run.
 var testPrograms = []requirement{
-	{name: "pgbouncer", check: program("pgbouncer"), apt: "pgbouncer", brew: "pgbouncer"},
+	pgBouncer,
 	{name: "amqp-tools", check: program("amqp-publish"), apt: "amqp-tools", brew: "rabbitmq-c"},
 	{name: "pika", check: pythonModule("pika"), apt: "python3-pika", conda: "pika"},
 	{name: "oslo.messaging", check: pythonModule("oslo_messaging"), apt: "python3-oslo.messaging"},

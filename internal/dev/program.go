@@ -37,20 +37,20 @@ func runProgram(ctx context.Context, pkg string, args []string) error {
 	if err := tool(ctx, "go", "build", "-buildvcs=false", "-o", bin, pkg).Run(); err != nil {
 		return fmt.Errorf("build %s: %w", pkg, err)
 	}
-	if pkg == "./internal/chaos" {
-		// It kills servers, so it starts its own whatever pair it is given.
-		if err := serverBinaries.ensure(ctx); err != nil {
+	var env []string
+	if pkg == "./internal/chaos" { // it kills servers, so it starts its own
+		if err := errors.Join(serverBinaries.ensure(ctx), pgBouncer.ensure(ctx)); err != nil {
 			return err
 		}
-	}
-	p, err := provide(ctx)
-	if err != nil {
-		return err
-	}
-	defer p.close()
-	env, err := p.scratchEnv(ctx)
-	if err != nil {
-		return err
+	} else {
+		p, err := provide(ctx)
+		if err != nil {
+			return err
+		}
+		defer p.close()
+		if env, err = p.scratchEnv(ctx); err != nil {
+			return err
+		}
 	}
 	cmd := exec.CommandContext(ctx, bin, args...)
 	cmd.Env = append(os.Environ(), env...)

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack"
+)
+
+// This file is the application under test. It uses only the public API.
+
+const (
+	consumeCommand = "consume"
+	poisonStatus   = 86 // how a poison cast ends its process
+
+	lease        = 2 * time.Second
+	drainTimeout = time.Second
+
+	mainQueue = "work"
+	// ledgerQueue gets only follow-ups and CastTx. The ledger has those from the
+	// start, so this is the queue that may be purged or deleted with no loss.
+	ledgerQueue = "follow-ups"
+	// foreignQueue is declared by the run, not by lateack. It has little traffic,
+	// so the casts that time a takeover wait behind no backlog.
+	foreignQueue = "foreign"
+)
+
+// effectsTable is the business table. Nothing in it would refuse a double.
+const effectsTable = `
+	create table effects (
+		serial  bigint generated always as identity,
+		name    text not null,
+		stage   text not null,
+		queue   text not null,
+		worker  int not null,
+		receipt int not null,   -- the service's answer, as saved by the stage before
+		saw     text[] not null -- the predecessors' results
+	);
+	create index on effects (receipt)`
+
+// A job is a cast's data. The auditor goes by its name, not by the cast's id.
+type job struct {
+	Name  string `json:"name"`
+	Child bool   `json:"child,omitempty"`
+}
+
+type (
+	cast  = lateack.Cast[job]
+	stage = lateack.Stage[job]
+)
+
+func childOf(name string) string { return name + "/child" }
+
+type application struct {
+	worker  int
+	service string
+	client  http.Client
+}
+
+// pipelines allow no more attempts than the service's refusals need, so a fault
+// that costs a cast an attempt makes a dead letter of it.
+func (a *application) pipelines() []lateack.AnyPipeline {
+	once := lateack.Retry{Attempts: 1}
+	var (
+		enter  = stage{Name: "enter", RunTx: a.write}
+		call   = stage{Name: "call", Run: a.call}
+		flaky  = stage{Name: "call", Run: a.call, Retry: lateack.Retry{Attempts: 2, Initial: 100 * time.Millisecond}}
+		record = stage{Name: "record", RunTx: a.record}
+	)
+	return []lateack.AnyPipeline{
+		&lateack.Pipeline[job]{Method: "plain", Retry: once, Stages: []stage{call, record}},
+		&lateack.Pipeline[job]{Method: "flaky", Retry: once, Stages: []stage{flaky, record}},
+		&lateack.Pipeline[job]{Method: "guarded", Retry: once, Stages: []stage{enter, call, record}},
+		&lateack.Pipeline[job]{Method: "ordered", Retry: once, Stages: []stage{enter, flaky, record}, Ordered: true},
+		&lateack.Pipeline[job]{Method: "poison", Retry: once, Stages: []stage{{Name: "crash", Run: crash}}},
+		&lateack.Pipeline[job]{Method: "verbose", Retry: once, Stages: []stage{{Name: "complain", Run: complain}}},
+	}
+}
+
+func crash(context.Context, *cast) error {
+	os.Exit(poisonStatus)
+	return nil
+}
+
+func complain(context.Context, *cast) error { return errors.New(strings.Repeat("no\x00\xff", 1<<18)) }
+
+func (a *application) call(ctx context.Context, c *cast) error {
+	query := url.Values{"name": {c.Data.Name}, "key": {c.IdempotencyKey()}, "worker": {strconv.Itoa(a.worker)}}
+	if c.Attempt == 1 && (c.Method == "flaky" || c.Method == "ordered") {
+		query.Set("refuse", "yes")
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.service+"?"+query.Encode(), nil)
+	if err != nil {
+		return err
+	}
+	response, err := a.client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
+	c.Outputs["receipt"], err = io.ReadAll(response.Body)
+	return err
+}
+
+func (a *application) write(ctx context.Context, tx pgx.Tx, c *cast) error {
+	receipt, _ := strconv.Atoi(string(c.Outputs["receipt"])) // 0 before the call
+	saw := []string{}
+	for _, result := range c.After {
+		saw = append(saw, strings.Trim(string(result), `"`))
+	}
+	_, err := tx.Exec(ctx, `insert into effects (name, stage, queue, worker, receipt, saw) values ($1, $2, $3, $4, $5, $6)`,
+		pgx.QueryExecModeExec, c.Data.Name, c.Stage, c.Queue, a.worker, receipt, saw)
+	return err
+}
+
+func (a *application) record(ctx context.Context, tx pgx.Tx, c *cast) error {
+	if c.SetResult(c.Data.Name); c.Data.Child {
+		// With a new id at each try, a follow-up that is sent twice also runs twice.
+		c.Emit(lateack.Message{
+			Queue: ledgerQueue, ID: fmt.Sprint(c.ID, "/", time.Now().UnixNano()), Method: "plain", Data: job{Name: childOf(c.Data.Name)},
+		})
+	}
+	return a.write(ctx, tx, c)
+}
+
+// consume is one consumer process. It prints a line once it is ready, and ends
+// with its standard input, so that it does not outlive the run.
+func consume(ctx context.Context) error {
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		os.Exit(broken)
+	}()
+	a := &application{service: os.Getenv("SERVICE_URL"), client: http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 128}}}
+	a.worker, _ = strconv.Atoi(os.Getenv("WORKER"))
+	log, err := zap.NewProduction()
+	if err != nil {
+		return err
+	}
+	consumer, err := lateack.NewConsumer(lateack.Config{
+		BrokerURL: os.Getenv("AMQP_URL"), DatabaseURL: os.Getenv("DATABASE_URL"),
+		Lease: lease, DrainTimeout: drainTimeout, Logger: log,
+		Queues: []lateack.Queue{
+			{Name: mainQueue, Slots: 48, Pipelines: a.pipelines()},
+			{Name: ledgerQueue, Slots: 16, Pipelines: a.pipelines()},
+			{Name: foreignQueue, Slots: 4, Pipelines: a.pipelines()},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	go func() {
+		for consumer.Ready() != nil {
+			time.Sleep(20 * time.Millisecond)
+		}
+		fmt.Println("ready")
+	}()
+	return consumer.Run(ctx)
+}

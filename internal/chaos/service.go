@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+)
+
+// The service stands in for an outside one. It lives in the run's own process,
+// which no fault touches, and remembers every call that it accepts.
+type service struct {
+	mu     sync.Mutex
+	calls  []call // a call's receipt is its place here, from 1
+	stalls map[string]*stall
+}
+
+type call struct{ name, key string }
+
+// A stall keeps a cast's first call waiting, so that a fault finds it in mid-stage.
+type stall struct {
+	callers chan int // the workers that made the first two calls
+	release func()
+
+	released chan struct{}
+	called   bool // guarded by the service's mutex
+}
+
+func (s *service) stall(name string) *stall {
+	st := &stall{callers: make(chan int, 2), released: make(chan struct{})}
+	st.release = sync.OnceFunc(func() { close(st.released) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stalls[name] = st
+	return st
+}
+
+func (s *service) received() []call {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.calls
+}
+
+func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	if query.Has("refuse") {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
+	s.mu.Lock()
+	s.calls = append(s.calls, call{query.Get("name"), query.Get("key")})
+	receipt, st := len(s.calls), s.stalls[query.Get("name")]
+	first := st != nil && !st.called
+	if first {
+		st.called = true
+	} else {
+		delete(s.stalls, query.Get("name"))
+	}
+	s.mu.Unlock()
+
+	if st != nil {
+		worker, _ := strconv.Atoi(query.Get("worker"))
+		st.callers <- worker
+	}
+	if first {
+		select {
+		case <-st.released:
+		case <-r.Context().Done():
+		}
+	}
+	time.Sleep(time.Duration(receipt%20) * time.Millisecond) // so that faults find calls under way
+	fmt.Fprint(w, receipt)
+}
