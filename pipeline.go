@@ -32,8 +32,9 @@ type Pipeline[T any] struct {
 	// OnDead is called when a cast is about to die or fail, with its saved data.
 	// What it emits is committed with that transition, once a cast even if a
 	// replay dies again. It may be called more than once, so it should only emit.
-	// It is not called for a cast whose data does not decode.
-	OnDead func(c *Cast[T], cause error)
+	// An error is logged, and nothing is emitted. It is not called for a message
+	// that cannot be read or decoded.
+	OnDead func(c *Cast[T], cause error) error
 }
 
 // Stage is one named step of a pipeline. It has either Run or RunTx, whose
@@ -120,7 +121,7 @@ func (p *Pipeline[T]) plan() (*plan, error) {
 	}
 	if onDead := p.OnDead; onDead != nil {
 		out.onDead = func(r *record, cause error) ([]Message, error) {
-			did, err := visit(r, func(c *Cast[T]) error { onDead(c, cause); return nil })
+			did, err := visit(r, func(c *Cast[T]) error { return onDead(c, cause) })
 			return did.emits, err
 		}
 	}

@@ -24,7 +24,7 @@ func (c *Consumer) sweep(ctx context.Context) {
 }
 
 func (c *Consumer) sweepOnce(ctx context.Context) error {
-	errs := []error{c.session.Reconcile(ctx)}
+	errs := []error{c.session.Reconcile(ctx), c.session.SaveActivity(ctx)}
 	for _, q := range c.queues {
 		errs = append(errs, q.resendLost(ctx), q.prune(ctx))
 	}

@@ -65,6 +65,7 @@ type Claim struct {
 	token  int64
 	seq    int32
 	joined bool
+	breaks int // connections that its transactions have lost
 
 	// Guarded by the session's mutex.
 	granted     bool

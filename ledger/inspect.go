@@ -67,8 +67,16 @@ type Filter struct {
 	State              State
 	Method, Stage      string
 	Key, Group, Parent string
+	// Cause is the ID of a [Cause].
+	Cause string
+	// Text is looked for in the id and the error, whatever its case.
+	Text string
+	// Since and Until bound the time of the latest transition.
+	Since, Until time.Time
 	// Limit caps the number of casts. The default is no cap.
 	Limit int
+	// Newest puts the newest casts first.
+	Newest bool
 	// Whole makes List fill in everything that Get does.
 	Whole bool
 }
@@ -93,9 +101,28 @@ func (f Filter) where(args pgx.NamedArgs) string {
 	add(f.Key != "", "key", "c.key = @key", f.Key)
 	add(f.Group != "", "grp", "c.grp = @grp", f.Group)
 	add(f.Parent != "", "parent", "c.parent = @parent", f.Parent)
+	add(f.Cause != "", "cause", "c.state = 'dead' and c.ended_at is null and "+causeID+" = @cause", f.Cause)
+	add(f.Text != "", "text", `strpos(lower(c.id collate "default" || E'\n' || coalesce(c.error, '')), lower(@text)) > 0`, f.Text)
+	add(!f.Since.IsZero(), "since", "c.updated_at >= @since", f.Since)
+	add(!f.Until.IsZero(), "until", "c.updated_at < @until", f.Until)
 	add(f.State != "" && f.State.Ended(), "state", "c.state = @state and c.ended_at is not null", string(f.State))
 	add(f.State != "" && !f.State.Ended(), "state", "c.state = @state and c.ended_at is null", string(f.State))
 	return strings.Join(conds, " and ")
+}
+
+// tail returns the order and the limit. Dead letters and endings go by when they
+// happened, so that a letter that dies again goes to the back.
+func (f Filter) tail(args pgx.NamedArgs) string {
+	by := "c.created_at"
+	if f.State == Dead {
+		by = "c.updated_at"
+	} else if f.State.Ended() {
+		by = "c.ended_at"
+	}
+	if args["limit"] = f.Limit; f.Newest {
+		by += " desc"
+	}
+	return " order by " + by + ", c.id limit nullif(@limit::int, 0)"
 }
 
 const summaryColumns = `c.queue, c.id, c.method, c.state, c.stage, c.attempt, coalesce(c.error, ''),
@@ -127,13 +154,12 @@ func (l *Ledger) Get(ctx context.Context, queue, id string) (Cast, error) {
 // List streams the matching casts, oldest first, in constant memory. It changes nothing.
 func (l *Ledger) List(ctx context.Context, f Filter) iter.Seq2[Cast, error] {
 	return func(yield func(Cast, error) bool) {
-		args, columns := pgx.NamedArgs{"limit": f.Limit}, summaryColumns
+		args, columns := pgx.NamedArgs{}, summaryColumns
 		if f.Whole {
 			columns += wholeColumns
 		}
 		ctx, cancel := context.WithCancel(ctx)
-		rows, _ := l.pool.Query(ctx, `select `+columns+` from lateack.casts c where `+f.where(args)+`
-			order by c.created_at, c.id limit nullif(@limit::int, 0)`, pgx.QueryExecModeExec, args)
+		rows, _ := l.pool.Query(ctx, `select `+columns+` from lateack.casts c where `+f.where(args)+f.tail(args), pgx.QueryExecModeExec, args)
 		defer rows.Close()
 		defer cancel() // first, or Close would read every row that the caller did not want
 		for rows.Next() {

@@ -9,37 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// ReplayOptions changes where and with what a dead letter resumes.
-type ReplayOptions struct {
-	// From is the stage to resume at. The default is the one that failed.
-	From string
-	// Data replaces the saved data. The idempotency keys stay the same.
-	Data []byte
-}
-
-// Replay sends the matching dead letters back to their queue with a fresh retry
-// budget, and returns how many. A letter with a reused id is replayed only if
-// the filter names it.
-//
-// Like every change made by filter, it goes in small transactions, so an
-// interrupted call loses nothing and can be repeated for the rest.
-func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (int, error) {
-	f.State = Dead
-	where := "c.state = 'dead'"
-	if f.IDs == nil {
-		where += " and c.reused_id is null"
-	}
-	detail := ""
-	if o.Data != nil {
-		detail = "with edited data"
-	}
-	return l.change(ctx, f, where, true, `
-		state = 'queued', due_at = now(), attempt = 0, crashes = 0, progress = null,
-		stage = coalesce(nullif(@from, ''), c.stage), data = coalesce(@data, c.data),
-		history = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif(@from, ''), c.stage), @detail))`,
-		pgx.NamedArgs{"from": o.From, "data": o.Data, "detail": detail})
-}
-
 // Discard ends the matching dead letters as cancelled, and returns how many.
 // Their data is gone for good.
 func (l *Ledger) Discard(ctx context.Context, f Filter) (int, error) {
@@ -139,21 +108,30 @@ func (l *Ledger) SetPaused(ctx context.Context, queue string, paused bool) error
 const changeBatch = 200
 
 // change applies set, once each, to the casts that match both f and where when
-// it starts and still match where when their turn comes. With send it also puts
-// them in the outbox.
+// it starts and still match where when their turn comes. It goes in small
+// transactions, so an interrupted call can be repeated for the rest.
 func (l *Ledger) change(ctx context.Context, f Filter, where string, send bool, set string, args pgx.NamedArgs) (int, error) {
-	filter := pgx.NamedArgs{"limit": f.Limit}
-	rows, _ := l.pool.Query(ctx, `select c.queue, c.id from lateack.casts c where `+f.where(filter)+` and `+where+`
-		order by c.created_at, c.id limit nullif(@limit::int, 0)`, pgx.QueryExecModeExec, filter)
-	refs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ref])
+	refs, err := l.find(ctx, f, where)
 	if err != nil {
-		return 0, explain(err)
+		return 0, err
 	}
+	return l.apply(ctx, refs, where, send, set, args)
+}
+
+func (l *Ledger) find(ctx context.Context, f Filter, where string) ([]ref, error) {
+	args := pgx.NamedArgs{}
+	rows, _ := l.pool.Query(ctx, `select c.queue, c.id from lateack.casts c where `+f.where(args)+` and `+where+f.tail(args), pgx.QueryExecModeExec, args)
+	refs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ref])
+	return refs, explain(err)
+}
+
+// apply returns how many casts it changed. With send it also puts them in the outbox.
+func (l *Ledger) apply(ctx context.Context, refs []ref, where string, send bool, set string, args pgx.NamedArgs) (int, error) {
 	total := 0
 	for refs := range slices.Chunk(refs, changeBatch) {
 		slices.SortFunc(refs, ref.compare)
-		args["queues"] = column(refs, func(r ref) string { return r.Queue })
-		args["ids"] = column(refs, func(r ref) string { return r.ID })
+		args["queues"] = column(refs, refQueue)
+		args["ids"] = column(refs, refID)
 		args["send"] = send
 		var n int
 		err := patiently(ctx, func() error {
@@ -174,3 +152,6 @@ func (l *Ledger) change(ctx context.Context, f Filter, where string, send bool, 
 	}
 	return total, nil
 }
+
+func refQueue(r ref) string { return r.Queue }
+func refID(r ref) string    { return r.ID }

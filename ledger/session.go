@@ -55,6 +55,7 @@ type Session struct {
 
 	writes      writeQueue
 	health      health
+	activity    tally
 	away        *outage.Tracker
 	outboxReady chan struct{}
 

@@ -98,6 +98,7 @@ func (s *Session) Prune(ctx context.Context, queue string, retention time.Durati
 		b.Queue(`delete from lateack.casts where ctid = any(array(select ctid from lateack.casts c
 			where queue = $1 and state = 'expected' and ended_at is null and created_at < now() - $2::interval`+unneeded+`
 			limit $3 for update skip locked))`, queue, retention, pruneBatch)
+		b.Queue(`delete from lateack.activity where minute < now() - interval '25 hours'`)
 		b.Queue(`delete from lateack.cancelled_groups where created_at < now() - $1::interval`, retention)
 	})
 	return more, err

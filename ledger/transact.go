@@ -9,6 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+const maxBreaks = 10
+
 // Transact lends a transaction to stage, and commits the transition that it
 // returns in that same transaction. The stage's context is stageCtx as Watch
 // returns it; ctx bounds the commit, which should outlive it.
@@ -77,9 +79,13 @@ func (c *Claim) Transact(stageCtx, ctx context.Context, stage func(context.Conte
 		}
 	}
 	// pgx closes the connection of a query whose context ends, so then only the heartbeat can tell.
-	timedOut := errors.Is(err, context.DeadlineExceeded)
+	// Likewise for a stage that loses its connection every time.
+	if broken {
+		c.breaks++
+	}
+	ownDoing := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || c.breaks > maxBreaks
 	if err == nil || unavailable(err) || errors.Is(err, ErrRerun) ||
-		broken && (!timedOut || s.health.troubledSince(stageCtx, began)) {
+		broken && (!ownDoing || s.health.troubledSince(stageCtx, began)) {
 		return c.rerun(stageCtx, err)
 	}
 	return err

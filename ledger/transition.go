@@ -60,6 +60,7 @@ func (c *Claim) moveOp(t *Transition) *op {
 }
 
 func (c *Claim) moved(o *op) {
+	c.s.activity.add(c.Queue, o.move.State)
 	c.seq, c.Cancel, c.Position = c.seq+1, o.cancel, o.move.Position
 	if o.move.Data != nil {
 		c.Data = o.move.Data
@@ -104,6 +105,7 @@ const moveSQL = `
 	update lateack.casts c set seq = c.seq + 1, state = o.state, stage = o.stage, attempt = o.attempt, visit = o.visit,
 		crashes = o.crashes, progress = nullif(o.progress, ''), updated_at = now(),
 		error    = coalesce(nullif(o.error, ''), case when o.state = 'cancelled' then c.cancel end),
+		cause    = case when o.state = 'dead' then o.cause end,
 		owner    = case when o.state = 'running' then c.owner end,
 		due_at   = case when o.state in ('queued', 'retrying') then clock_timestamp() + o.wait * interval '1 microsecond' end,
 		ticket   = case when not o.free_key then c.ticket end,
@@ -115,8 +117,8 @@ const moveSQL = `
 		result   = coalesce(o.result, c.result),
 		history  = lateack.noted(c.history, o.entry)
 	from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::int[], $10::text[],
-			$11::text[], $12::bigint[], $13::boolean[], $14::bytea[], $15::bytea[], $16::bytea[], $17::text[])
-		o (queue, id, token, seq, state, stage, attempt, visit, crashes, progress, error, wait, free_key, data, outputs, result, entry),
+			$11::text[], $12::bigint[], $13::boolean[], $14::bytea[], $15::bytea[], $16::bytea[], $17::text[], $18::text[])
+		o (queue, id, token, seq, state, stage, attempt, visit, crashes, progress, error, wait, free_key, data, outputs, result, entry, cause),
 		lateral (select o.state in ('done', 'failed', 'cancelled')) e (ends)
 	where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
 		and (c.cancel is null or ends or o.state = 'running')
@@ -129,8 +131,8 @@ const moveAndSendSQL = `
 	sent as (
 		insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
 		select 'message', queue, id, method, body, envelope, clock_timestamp() + delay
-		from (select * from unnest($18::bigint[], $19::text[], $20::text[], $21::text[], $22::bytea[], $23::text[], $24::text[],
-				$25::text[], $26::text[], $27::interval[], $28::boolean[], $29::boolean[])
+		from (select * from unnest($19::bigint[], $20::text[], $21::text[], $22::text[], $23::bytea[], $24::text[], $25::text[],
+				$26::text[], $27::text[], $28::interval[], $29::boolean[], $30::boolean[])
 				s (token, queue, id, method, body, envelope, key, grp, parent, delay, is_foreign, once)
 			where token = any(array(select token from moved)) offset 0) s
 		where case when is_foreign then true
@@ -155,6 +157,7 @@ func queueMoves(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
 		column(moves, func(t *Transition) []byte { return t.Outputs }),
 		column(moves, func(t *Transition) []byte { return t.Result }),
 		column(moves, func(t *Transition) string { return t.Event }),
+		column(ops, opCause),
 	}
 	type send struct {
 		*Send

@@ -36,6 +36,7 @@ create table lateack.casts (
     ended_at   timestamptz,
     stage      text not null default '',
     error      text,
+    cause      text,   -- a dead letter's error, with ids and numbers stripped
     cancel     text,   -- why the cast is to be cancelled, once its owner can
     ticket     bigint, -- 0 holds the key; higher numbers wait for it, lowest first
     pending    int,    -- predecessors not yet done; null if it has not joined
@@ -94,6 +95,16 @@ create table lateack.queues (
     home      text not null, -- the broker queue that its casts are sent to
     paused    boolean not null default false,
     pipelines jsonb not null default '{}' -- method: [stage, ...]
+);
+
+-- Transitions by the minute, for plots. Consumers add to it every few seconds,
+-- so a crash loses the latest counts.
+create table lateack.activity (
+    minute   timestamptz not null,
+    queue    text collate "C" not null,
+    state    text not null,
+    casts    bigint not null,
+    primary key (minute, queue, state)
 );
 
 create table lateack.consumers (

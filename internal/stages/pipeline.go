@@ -164,13 +164,11 @@ func (p *Pipeline) key(c *cast) (string, error) {
 	return key, err
 }
 
-func (p *Pipeline) onDead(c *cast, cause error) {
+func (p *Pipeline) onDead(c *cast, cause error) error {
 	doc, err := p.document(c)
 	if err != nil {
-		return // as in Go, there is no call for data that does not decode
+		return err // as in Go, there is no call for data that does not decode
 	}
 	doc["cause"] = cause.Error()
-	if err := doc.emit(context.Background(), "on_dead", p.OnDead, c); err != nil {
-		panic(err) // OnDead returns nothing; the consumer recovers this and logs it
-	}
+	return doc.emit(context.Background(), "on_dead", p.OnDead, c)
 }

@@ -186,7 +186,10 @@ func TestOnDeadEmitsOnceACast(t *testing.T) {
 		}
 		return lateack.Permanent(fmt.Errorf("broken at %v", time.Now()))
 	}))
-	pay.OnDead = func(c *anyCast, cause error) { c.Emit(lateack.Message{Method: "release", Data: cause.Error()}) }
+	pay.OnDead = func(c *anyCast, cause error) error {
+		c.Emit(lateack.Message{Method: "release", Data: cause.Error()})
+		return nil
+	}
 	cfg := r.config(2, pay, lateack.NewPipeline("release", stage("only", succeed)))
 	cfg.Queues[0].DeadLetterExchange = "amq.direct"
 	watcher, ch := r.Queue("watcher"), r.Channel()

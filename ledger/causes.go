@@ -1,0 +1,65 @@
+package ledger
+
+import (
+	"context"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Cause is the dead letters that died of one error at one stage.
+type Cause struct {
+	// ID selects these letters in a [Filter].
+	ID     string `json:"cause"`
+	Queue  string `json:"queue"`
+	Method string `json:"method"`
+	Stage  string `json:"stage"`
+	// Pattern is the error's first line, with # for ids and numbers.
+	Pattern string    `json:"pattern"`
+	Count   int       `json:"count"`
+	First   time.Time `json:"first"`
+	Last    time.Time `json:"last"`
+	// SampleID and SampleError are those of one of the letters.
+	SampleID    string `json:"sample_id"`
+	SampleError string `json:"sample_error"`
+}
+
+const causeID = `left(md5(c.method || E'\t' || c.stage || E'\t' || coalesce(c.cause, '')), 8)`
+
+// Causes groups the matching dead letters, most numerous first. The filter's Limit caps the causes.
+func (l *Ledger) Causes(ctx context.Context, f Filter) ([]Cause, error) {
+	f.State = Dead
+	args := pgx.NamedArgs{"limit": f.Limit}
+	rows, _ := l.pool.Query(ctx, `
+		select `+causeID+`, c.queue, c.method, c.stage, coalesce(c.cause, ''), n, first, last, sample,
+			(select coalesce(error, '') from lateack.casts where id = sample and queue = c.queue)
+		from (select queue, method, stage, cause, count(*) n, min(updated_at) first, max(updated_at) last, min(id) sample
+			from lateack.casts c where `+f.where(args)+` group by 1, 2, 3, 4 order by n desc, sample limit nullif(@limit::int, 0)) c
+		order by n desc, sample`, pgx.QueryExecModeExec, args)
+	causes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Cause])
+	return causes, explain(err)
+}
+
+// A word with a digit in it is an id or a number, and so is an address.
+var varying = regexp.MustCompile(`[\w.+-]+@[\w.-]+|(?i:\b[0-9a-f]{16,}\b)|[\w-]*\d[\w-]*(?:[.:][\w-]*\d[\w-]*)*`)
+
+const maxPattern = 200
+
+// pattern is what an error has in common with the same one for another cast.
+func pattern(text, id string) string {
+	text, _, _ = strings.Cut(text, "\n")
+	if len(id) >= 8 { // a shorter one could be any word
+		text = strings.ReplaceAll(text, id, "0")
+	}
+	text = varying.ReplaceAllString(text, "#")
+	return strings.ToValidUTF8(text[:min(len(text), maxPattern)], "")
+}
+
+func opCause(o *op) string {
+	if o.move.State != Dead {
+		return ""
+	}
+	return pattern(o.move.Error, o.ID)
+}
