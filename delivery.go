@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -25,8 +26,8 @@ type delivery struct {
 	from   *broker.Delivery
 	source origin
 	caller string // where this message's sender waits for a reply, if it does
-	// recorded is whether the ledger has all that this message says. It keeps only a cast's first caller.
-	recorded bool
+	// nameless is set if the broker's copy lacks the id that the cast was given.
+	nameless bool
 
 	record
 	plan     *plan // nil if the method is unknown
@@ -76,9 +77,6 @@ func (q *queue) handle(from *broker.Delivery, source origin) {
 			v = d.runStage()
 		}
 		d.claim.Close()
-		if !d.recorded && v.action != requeue {
-			v = verdict{handBack, min(v.wait, busyWait)} // a second caller asks again
-		}
 	}
 	d.settle(v)
 }
@@ -118,7 +116,7 @@ func (d *delivery) take() verdict {
 		known, _ := errors.AsType[*ledger.Unclaimed](err)
 		switch {
 		case err == nil:
-			d.claim, d.at, d.recorded = claim, claim.Position, d.caller == "" || d.caller == claim.Reply
+			d.claim, d.at = claim, claim.Position
 			d.observe(d.cfg.Trace.Committed, ledger.Running)
 			return verdict{}
 		case known == nil:
@@ -140,25 +138,28 @@ func (d *delivery) identify() verdict {
 	if d.source == homeQueue && d.broker.Publish(d.writes, brokerPatience, d.copy())[0] == nil {
 		return verdict{action: ack}
 	}
-	// The copy may yet arrive, so this message goes on under the same id.
-	d.from.MessageId = d.id
+	// The copy may yet arrive, so the ledger takes this message under the same id.
+	d.from.MessageId, d.nameless = d.id, true
 	return d.take()
 }
 
 // leave decides about a message whose cast is not ours to run.
 func (d *delivery) leave(known *ledger.Unclaimed) verdict {
-	d.at, d.recorded = known.Position, d.caller == "" || d.caller == known.Reply
+	d.at = known.Position
 	switch {
 	case known.State.Ended() || known.State == ledger.Dead:
-		if !d.recorded && d.broker.Publish(d.writes, brokerPatience, d.reply(d.caller, d.id, known.State, d.at, known.Result))[0] != nil {
-			return verdict{handBack, busyWait}
+		// A caller that came too late for the ledger's reply gets its own.
+		if !strings.Contains(known.Reply, d.caller) &&
+			d.broker.Publish(d.writes, brokerPatience, d.reply(decodeCaller(d.caller), d.id, known.State, d.at, known.Result))[0] != nil {
+			outage.Sleep(d.intake, busyWait)
+			return verdict{action: requeue}
 		}
 		return verdict{action: ack}
 	case d.source == deadQueue: // the ledger has the cast whole, and the sweep sends it again
 		return verdict{action: ack}
-	case known.State == ledger.Held && d.recorded:
+	case known.State == ledger.Held:
 		return verdict{action: ack}
-	case !d.recorded || known.State == ledger.Running:
+	case known.State == ledger.Running:
 		return verdict{handBack, busyWait}
 	}
 	return verdict{handBack, max(known.Wait, time.Millisecond)}
@@ -185,6 +186,13 @@ func (d *delivery) admit() verdict {
 		return d.end(ledger.Dead, fmt.Errorf("quarantined: its process died %d times, the last %d while it ran alone", d.at.Crashes, maxAlone))
 	case d.overdue():
 		return d.end(ledger.Failed, errDeadline)
+	case d.nameless: // or a requeue would make a second cast of it
+		return d.commit(ledger.Transition{State: ledger.Queued, Position: d.position(), Detail: "given an id"})
+	}
+	if v := d.join(); v.action != carryOn {
+		return v
+	}
+	switch {
 	case time.Until(d.NotBefore) > 0:
 		return d.commit(ledger.Transition{State: ledger.Queued, Position: d.position(), Wait: d.capped(time.Until(d.NotBefore)), Detail: "delayed"})
 	case d.plan == nil && d.Dialect != nil && d.claim.Reply != "": // its callers expect to hear at once
@@ -195,9 +203,6 @@ func (d *delivery) admit() verdict {
 		return d.awaitDeploy(fmt.Errorf("unknown stage %q of the method %s", d.at.Stage, d.method))
 	}
 	d.progress.Unknown = 0
-	if v := d.join(); v.action != carryOn {
-		return v
-	}
 	return d.takeKey()
 }
 
@@ -281,16 +286,12 @@ func (d *delivery) handBack(wait time.Duration) bool {
 	if d.from.Lost() {
 		return false
 	}
-	if wait <= broker.MaxDelay && (d.recorded || d.source != dialectQueue) {
+	if wait <= broker.MaxDelay {
 		m := d.copy()
 		m.Delay = wait
 		if setStageHeaders(m.Headers, d.at); d.broker.Publish(d.writes, brokerPatience, m)[0] == nil {
 			return true
 		}
-	}
-	if !d.recorded { // the outbox sends only what the ledger has
-		outage.Sleep(d.intake, busyWait)
-		return false
 	}
 	return d.session.Resend(d.writes, d.Name, d.id, wait) == nil
 }

@@ -46,16 +46,18 @@ func (q *queue) consume(ctx context.Context, slots *executor.Executor, name stri
 		log = log.With(zap.String("from", name))
 	}
 	feed, trouble := q.broker.Feed(name, q.Slots), outage.New(log, "consuming")
-	inspected := source == dialectQueue && name != q.configured // one warning is enough
+	inspected, warned := source == dialectQueue && name != q.configured, false // one warning is enough
 	q.valve.whileOpen(ctx, func(open context.Context) {
 		err := declare(open)
 		if err == nil && !inspected {
 			var ours bool
 			var risks []string
-			if ours, risks, err = q.broker.Inspect(open, name); len(risks) > 0 {
+			if ours, risks, err = q.broker.Inspect(open, name); len(risks) > 0 && !warned {
+				warned = true
 				log.Warn("this queue's settings can drop casts that no consumer has claimed yet", zap.Strings("because", risks))
 			}
-			if inspected = err == nil; inspected && ours {
+			// Another's home queue may be deleted, and then we declare our own.
+			if inspected = err == nil && (ours || source == dialectQueue); inspected && ours {
 				ifOurs()
 			}
 		}
