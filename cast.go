@@ -1,9 +1,12 @@
 package lateack
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"slices"
 	"strconv"
 )
 
@@ -22,7 +25,8 @@ type Cast[T any] struct {
 	Key, Group, Parent string
 
 	// Data is the cast's data as the previous stage left it. Fields of the JSON
-	// that T does not know are kept.
+	// that T does not know are kept, except in an array element that changes
+	// while the array changes length.
 	Data T
 	// Outputs is saved like Data, for what stages pass on beside it. It is never nil.
 	Outputs map[string]json.RawMessage
@@ -37,6 +41,7 @@ type Cast[T any] struct {
 
 	keyStage string // the stage's oldest name
 	emits    []Message
+	emitErr  error
 	result   *any
 }
 
@@ -50,7 +55,19 @@ func (c *Cast[T]) IdempotencyKey() string {
 // Emit adds a follow-up cast, which is sent if and only if this stage commits.
 // By default it goes to this cast's queue, in this cast's group, with an id
 // derived from this cast's. A message beyond the limits makes this cast a dead letter.
-func (c *Cast[T]) Emit(m Message) { c.emits = append(c.emits, m) }
+func (c *Cast[T]) Emit(m Message) {
+	// The handler may go on to change what the message refers to.
+	var dataErr, metaErr error
+	if raw, ok := m.Data.([]byte); ok {
+		m.Data = bytes.Clone(raw)
+	} else {
+		raw, dataErr = marshal(m.Data)
+		m.Data = json.RawMessage(raw)
+	}
+	m.Meta, metaErr = encodeMeta(m.Meta)
+	m.After = slices.Clone(m.After)
+	c.emits, c.emitErr = append(c.emits, m), cmp.Or(c.emitErr, dataErr, metaErr)
+}
 
 // SetResult sets the cast's result, as JSON: what a caller and the casts that
 // come after it receive. The last one committed stands; the default is null.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"runtime/debug"
+	"slices"
 	"strings"
 )
 
@@ -80,7 +81,7 @@ func visit[T any](r *record, handler func(*Cast[T]) error) (did effects, err err
 	if c.result != nil {
 		did.result, resultErr = marshal(*c.result)
 	}
-	if unfit := cmp.Or(dataErr, outputsErr, resultErr, checkSize("the data", len(did.data), MaxDataSize),
+	if unfit := cmp.Or(c.emitErr, dataErr, outputsErr, resultErr, checkSize("the data", len(did.data), MaxDataSize),
 		checkSize("the stages' output", len(did.outputs), MaxDataSize), checkSize("the result", len(did.result), MaxDataSize),
 	); unfit != nil {
 		return effects{}, Permanent(fmt.Errorf("the stage's work cannot be saved: %w", unfit))
@@ -154,6 +155,9 @@ func mergeObjects(saved, before, after map[string]json.RawMessage) map[string]js
 	maps.Copy(fields, after)
 	for name := range fields {
 		others, value := respelled[fold(name)], after[name]
+		if bytes.Equal(before[name], value) {
+			continue
+		}
 		if saved[name] == nil && len(others) == 1 && before[name] != nil && value != nil {
 			saved[others[0]] = merge(saved[others[0]], before[name], value)
 			continue
@@ -171,29 +175,28 @@ func mergeObjects(saved, before, after map[string]json.RawMessage) map[string]js
 	return saved
 }
 
-// mergeArrays follows unchanged elements wherever they went. A changed one is
-// merged with the one that was at its index, unless elements came, went or moved.
+// mergeArrays takes an array of the same length to be edited in place, unless it
+// was only reordered. Otherwise it follows unchanged elements wherever they went.
 func mergeArrays(saved, before, after []json.RawMessage) []json.RawMessage {
 	places := map[string][]int{}
 	for i, element := range before {
-		places[string(element)] = append(places[string(element)], i)
+		if len(before) != len(after) || !bytes.Equal(element, after[i]) {
+			places[string(element)] = append(places[string(element)], i)
+		}
 	}
-	out, inPlace := make([]json.RawMessage, len(after)), len(before) == len(after)
+	out, edited := slices.Clone(after), false
 	for i, element := range after {
-		if inPlace && bytes.Equal(element, before[i]) {
+		if len(before) == len(after) && bytes.Equal(element, before[i]) {
 			out[i] = saved[i]
+		} else if from := places[string(element)]; len(from) > 0 {
+			out[i], places[string(element)] = saved[from[0]], from[1:]
+		} else {
+			edited = true
 		}
 	}
-	for i, element := range after {
-		if from := places[string(element)]; out[i] == nil && len(from) > 0 {
-			out[i], places[string(element)], inPlace = saved[from[0]], from[1:], false
-		}
-	}
-	for i, element := range after {
-		if out[i] == nil && inPlace {
+	if edited && len(before) == len(after) {
+		for i, element := range after {
 			out[i] = merge(saved[i], before[i], element)
-		} else if out[i] == nil {
-			out[i] = element
 		}
 	}
 	return out

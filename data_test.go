@@ -37,12 +37,27 @@ func TestSavingKeepsWhatTheTypeDoesNotKnow(t *testing.T) {
 		{"a BOM", "\uFEFF" + `{"total":1,"new":2}`, func(o *order) { o.Total = 2 }, `{"new":2,"total":2}`},
 		{"a changed element", `{"total":1,"items":[{"n":1,"a":1},{"n":2,"b":2}]}`, func(o *order) { o.Items[1].N = 3 },
 			`{"items":[{"n":1,"a":1},{"b":2,"n":3}],"total":1}`},
+		{"an edit that equals a neighbour", `{"items":[{"n":1,"to":"a"},{"n":0,"to":"b"}]}`, func(o *order) { o.Items[1].N = 1 },
+			`{"items":[{"n":1,"to":"a"},{"n":1,"to":"b"}]}`},
 		{"moved elements", `{"total":1,"items":[{"n":1,"a":1},{"n":2,"b":2}]}`, func(o *order) { o.Items = []item{{2}, {5}, {1}} },
 			`{"items":[{"n":2,"b":2},{"n":5},{"n":1,"a":1}],"total":1}`},
 	} {
 		if got, err := save(c.saved, c.change); err != nil || got != c.want {
 			t.Errorf("%s: got %s (%v), want %s", c.name, got, err, c.want)
 		}
+	}
+}
+
+func TestEmitEncodesAtOnce(t *testing.T) {
+	did, err := visit(&record{data: []byte(`{}`)}, func(c *Cast[order]) error {
+		shared := map[string]int{}
+		for shared["n"] = range 2 {
+			c.Emit(Message{Data: shared})
+		}
+		return nil
+	})
+	if got, _ := json.Marshal([]any{did.emits[0].Data, did.emits[1].Data}); err != nil || string(got) != `[{"n":0},{"n":1}]` {
+		t.Errorf("got %s (%v)", got, err)
 	}
 }
 

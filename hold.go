@@ -15,7 +15,7 @@ func (d *delivery) join() verdict {
 	}
 	waiting := d.progress
 	if waiting.GiveUp.IsZero() {
-		waiting.GiveUp = time.Now().Add(d.JoinWait)
+		waiting.GiveUp = time.Now().Add(max(time.Until(d.NotBefore), 0) + d.JoinWait)
 	}
 	var err error
 	d.after, err = d.claim.Join(d.writes, ledger.Join{

@@ -46,6 +46,12 @@ type Message struct {
 	Deadline time.Time
 }
 
+// Check reports why the message, which must name its queue or exchange, could not be sent.
+func (m Message) Check() error {
+	_, err := m.outgoing()
+	return err
+}
+
 // A letter is a checked and encoded message: what is on the broker or in the
 // ledger, with no trace of where it came from.
 type letter struct {
@@ -98,6 +104,8 @@ func (m Message) encode() (letter, error) {
 	switch {
 	case m.Delay < 0:
 		return l, errors.New("the delay is negative")
+	case m.Deadline.UTC().Year() < 1 || m.Deadline.Year() > 9998 || m.Delay > maxWait:
+		return l, errors.New("the deadline must be before the year 9999, and the delay at most ten years")
 	case m.Exchange != "":
 		err = cmp.Or(checkName("the exchange", m.Exchange, MaxNameSize), checkName("the routing key", m.RoutingKey, MaxNameSize))
 	case m.RoutingKey != "":
@@ -175,6 +183,10 @@ func letterFrom(m ledger.Message) (letter, error) {
 
 // send returns the letter as the outbox takes it.
 func (l *letter) send(queue string, delay time.Duration) ledger.Send {
+	// A consumer has to see a join or a deadline before the delay is over, so it keeps the delay too.
+	if delay > 0 && l.Exchange == "" && (len(l.After) > 0 || !l.Deadline.IsZero()) {
+		l.NotBefore, delay = time.Now().Add(delay), 0
+	}
 	return ledger.Send{Message: l.stored(queue), Delay: delay, Foreign: l.Exchange != ""}
 }
 

@@ -144,7 +144,7 @@ func (p *Publisher) send(ctx context.Context, messages []Message, caller dialect
 
 	trouble := outage.New(p.cfg.Logger, "publishing")
 	for giveUp := time.Now().Add(p.cfg.Timeout); len(todo) > 0; {
-		results, left := p.broker.Publish(ctx, time.Until(giveUp), todo...), 0
+		results, left := p.broker.Publish(ctx, max(time.Until(giveUp), min(p.cfg.Timeout, time.Second)), todo...), 0
 		for j, err := range results {
 			if errs[at[j]] = err; err == nil {
 				giveUp = time.Now().Add(p.cfg.Timeout)

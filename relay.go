@@ -42,19 +42,25 @@ func (c *Consumer) relay(ctx context.Context) {
 }
 
 func (c *Consumer) publishOutgoing(ctx context.Context, rows []ledger.Outgoing) []error {
-	messages := make([]broker.Message, len(rows))
+	var messages []broker.Message
+	var of []int // each message's row
 	for i, row := range rows {
 		if row.Reply != "" {
-			messages[i] = c.queueNamed(row.Queue).reply(row.Reply, row.ID, row.State, row.Position, row.Body)
+			for _, to := range decodeCallers(row.Reply) {
+				messages, of = append(messages, c.queueNamed(row.Queue).reply(to, row.ID, row.State, row.Position, row.Body)), append(of, i)
+			}
 			continue
 		}
 		l, _ := letterFrom(row.Message) // if it is unreadable, the consumer that claims it says so
-		if messages[i] = l.wire(row.Home); row.State != "" {
-			setStageHeaders(messages[i].Headers, row.Position)
+		m := l.wire(row.Home)
+		if row.State != "" {
+			setStageHeaders(m.Headers, row.Position)
 		}
+		messages, of = append(messages, m), append(of, i)
 	}
-	if len(messages) == 0 {
-		return nil
+	errs := make([]error, len(rows))
+	for n, err := range c.broker.Publish(ctx, brokerPatience, messages...) {
+		errs[of[n]] = cmp.Or(errs[of[n]], err)
 	}
-	return c.broker.Publish(ctx, brokerPatience, messages...)
+	return errs
 }

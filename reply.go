@@ -3,6 +3,7 @@ package lateack
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -35,9 +36,18 @@ func decodeCaller(stored string) (to replyAddress) {
 	return to
 }
 
+// decodeCallers skips the oldest address if the ledger has cut it short.
+func decodeCallers(stored string) (all []replyAddress) {
+	for line := range strings.Lines(stored) {
+		if to := decodeCaller(line); to.To != "" {
+			all = append(all, to)
+		}
+	}
+	return all
+}
+
 // reply tells a caller what its cast has come to: the result, or a CallError.
-func (q *queue) reply(caller, id string, state ledger.State, at ledger.Position, result []byte) broker.Message {
-	to := decodeCaller(caller)
+func (q *queue) reply(to replyAddress, id string, state ledger.State, at ledger.Position, result []byte) broker.Message {
 	if to.InDialect && q.Dialect != nil {
 		return broker.Message{RoutingKey: to.To, Publishing: q.Dialect.Reply(
 			dialect.Caller{To: to.To, CorrelationID: string(to.Correlation), Heartbeat: to.Heartbeat},
@@ -87,10 +97,12 @@ func (q *queue) reassure(ctx context.Context) {
 		var beats []broker.Message
 		before := sent
 		sent = map[string]time.Time{}
-		for id, caller := range callers {
-			every := decodeCaller(caller).Heartbeat
-			if sent[id] = before[id]; every > 0 && time.Since(sent[id]) >= every-tick {
-				beats, sent[id] = append(beats, q.reply(caller, id, ledger.Running, ledger.Position{}, nil)), time.Now()
+		for id, stored := range callers {
+			for _, to := range decodeCallers(stored) {
+				call := id + "\n" + to.To
+				if sent[call] = before[call]; to.Heartbeat > 0 && time.Since(sent[call]) >= to.Heartbeat-tick {
+					beats, sent[call] = append(beats, q.reply(to, id, ledger.Running, ledger.Position{}, nil)), time.Now()
+				}
 			}
 		}
 		if len(beats) > 0 {

@@ -20,8 +20,9 @@ import (
 type progress struct {
 	// Spent is how much of the retry policy's time is used.
 	Spent time.Duration `json:"spent,omitempty"`
-	// Loop is the furthest stage that has sent the cast back and not been passed since.
-	Loop string `json:"loop,omitempty"`
+	// Loops holds what is used of the policy of each stage that has sent the cast
+	// back, and has not been passed since.
+	Loops map[string]loop `json:"loops,omitempty"`
 	// Unknown is how long the cast has waited for a deploy.
 	Unknown time.Duration `json:"unknown,omitempty"`
 	// Alone counts the tries started alone that never finished.
@@ -32,8 +33,13 @@ type progress struct {
 	Problem string `json:"problem,omitempty"`
 }
 
+type loop struct {
+	Attempt int           `json:"attempt"`
+	Spent   time.Duration `json:"spent"`
+}
+
 func (p progress) encode() string {
-	if p == (progress{}) {
+	if p.Spent == 0 && len(p.Loops) == 0 && p.Unknown == 0 && p.Alone == 0 && p.GiveUp.IsZero() && p.Problem == "" {
 		return ""
 	}
 	text, _ := json.Marshal(p)
@@ -61,16 +67,16 @@ func (d *delivery) advance(i int, o outcome, did effects, took time.Duration) (l
 	steps := d.plan.steps
 	t := ledger.Transition{
 		State: ledger.Running, Event: "committed", Data: did.data, Outputs: did.outputs, Result: did.result,
-		Position: ledger.Position{Stage: steps[i].name(), Attempt: d.at.Attempt, Visit: d.at.Visit + 1},
+		Position: ledger.Position{Stage: steps[i].name(), Attempt: d.at.Attempt, Visit: d.at.Visit + 1, Mourned: d.at.Mourned},
 	}
 	var err error
 	if t.Sends, err = d.followUps(did.emits, d.keyStage, d.at.Visit); err != nil {
 		return t, Permanent(err)
 	}
-	p, next := progress{Spent: d.progress.Spent, Loop: d.progress.Loop}, i+1
-	loop := -1
-	if p.Loop != "" {
-		loop = d.plan.index(p.Loop)
+	p, next := progress{Spent: d.progress.Spent, Loops: maps.Clone(d.progress.Loops)}, i+1
+	enter := func() {
+		t.Stage = steps[next].name()
+		t.Attempt, p.Spent = p.Loops[t.Stage].Attempt, p.Loops[t.Stage].Spent
 	}
 	if o.kind == jump {
 		if next = d.plan.index(o.stage); next < 0 || o.stage == "" {
@@ -84,19 +90,22 @@ func (d *delivery) advance(i int, o outcome, did effects, took time.Duration) (l
 		t.State, t.Event, p = ledger.Done, "", progress{}
 	case next <= i:
 		t.Attempt, t.Error, t.Event = t.Attempt+1, clip(o.err.Error(), maxErrorSize), ""
-		p.Spent, p.Loop = p.Spent+took, steps[max(i, loop)].name()
+		p.Spent += took
 		if t.Detail = summary(t.Error); steps[i].retry.exhausted(t.Attempt, p.Spent) {
 			t.State, t.Error = ledger.Dead, "retries are spent: "+t.Error
-			t.Sends = append(t.Sends, d.lastWords(t, o.err)...)
+			d.addLastWords(&t, o.err)
 			break
 		}
-		t.State, t.Stage, t.FreeKey = ledger.Retrying, steps[next].name(), !d.plan.ordered
+		t.State, t.FreeKey = ledger.Retrying, !d.plan.ordered
 		t.Wait = d.capped(steps[i].retry.backoff(t.Attempt))
-		p.Spent += t.Wait
-	default:
-		if t.Stage = steps[next].name(); next > loop {
-			t.Attempt, p = 0, progress{}
+		if p.Loops == nil {
+			p.Loops = map[string]loop{}
 		}
+		p.Loops[t.Stage] = loop{t.Attempt, p.Spent + t.Wait}
+		enter()
+	default:
+		maps.DeleteFunc(p.Loops, func(stage string, _ loop) bool { return d.plan.index(stage) < next })
+		enter()
 	}
 	t.Progress = p.encode()
 	return t, nil
@@ -141,7 +150,7 @@ func (d *delivery) retrying(cause error, wait time.Duration) ledger.Transition {
 // ending returns the transition to dead or failed.
 func (d *delivery) ending(state ledger.State, cause error) ledger.Transition {
 	t := d.because(state, cause)
-	t.Sends = d.lastWords(t, cause)
+	d.addLastWords(&t, cause)
 	return t
 }
 
@@ -191,25 +200,24 @@ func (d *delivery) followUps(emits []Message, stage string, visit int) ([]ledger
 	return sends, nil
 }
 
-// lastWords returns what is sent with a cast's death or failure: the pipeline's
+// addLastWords adds what is sent with a cast's death or failure: the pipeline's
 // own follow-ups, and the copy for the dead-letter exchange.
-func (d *delivery) lastWords(t ledger.Transition, cause error) (sends []ledger.Send) {
+func (d *delivery) addLastWords(t *ledger.Transition, cause error) {
 	// A message that never was a cast has nothing to undo.
-	if d.plan != nil && d.plan.onDead != nil && d.progress.Problem == "" {
+	if d.plan != nil && d.plan.onDead != nil && d.progress.Problem == "" && !t.Mourned {
+		var sends []ledger.Send
 		r := *d.current()
 		if r.attempt = t.Attempt; t.Data != nil {
 			r.data = t.Data
 		}
 		emits, err := d.plan.onDead(&r, cause)
 		if err == nil {
-			sends, err = d.followUps(emits, "", 0) // the same ids at every death
+			sends, err = d.followUps(emits, "", 0)
 		}
 		if err != nil {
 			d.logger().Error("OnDead sent nothing", zap.Error(err))
 		}
-		for i := range sends {
-			sends[i].Once = true
-		}
+		t.Sends, t.Mourned = append(t.Sends, sends...), len(sends) > 0
 	}
 	if t.State == ledger.Dead && d.DeadLetterExchange != "" {
 		l := d.letter
@@ -218,7 +226,6 @@ func (d *delivery) lastWords(t ledger.Transition, cause error) (sends []ledger.S
 			maps.Copy(l.Meta, d.Meta)
 		}
 		setStageHeaders(l.Meta, t.Position)
-		sends = append(sends, l.send(d.Name, 0))
+		t.Sends = append(t.Sends, l.send(d.Name, 0))
 	}
-	return sends
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"strconv"
 	"strings"
@@ -58,6 +59,7 @@ func (l *letter) wire(queue string) broker.Message {
 	}}
 	if len(l.Meta) > 0 && checkHeaders(l.Meta) == nil { // else the ledger alone has them
 		m.Headers = toAMQP(l.Meta).(amqp.Table)
+		maps.DeleteFunc(m.Headers, func(name string, _ any) bool { return broker.Reserved(name) })
 	}
 	for name, value := range map[string]string{keyHeader: l.Key, groupHeader: l.Group, parentHeader: l.Parent} {
 		if value != "" {

@@ -137,7 +137,7 @@ func (d *dialer) dial(ctx context.Context) (conn *connection, err error) {
 	})
 	if !keep() {
 		err = context.Cause(ctx)
-	} else if errors.Is(err, amqp.ErrCredentials) || errors.Is(err, amqp.ErrVhost) {
+	} else if e, ok := errors.AsType[*amqp.Error](err); ok && !e.Server && e.Code == amqp.AccessRefused {
 		// The library says so for any loss of the connection at this point, so it is worth another try.
 		err = fmt.Errorf("the broker hung up during login: %v", err) //nolint:errorlint // unwrapped, it would count as final
 	}

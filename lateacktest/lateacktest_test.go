@@ -50,6 +50,24 @@ func TestRunFollowsTheRulesWithNoServers(t *testing.T) {
 	}
 }
 
+func TestGoingBackSpendsOnlyTheSendersAttempts(t *testing.T) {
+	visits := 0
+	p := lateack.NewPipeline("loop",
+		lateack.Stage[any]{Name: "a", Retry: lateack.Retry{Attempts: 2}, Run: func(context.Context, *lateack.Cast[any]) error {
+			if visits++; visits == 4 {
+				return errors.New("once")
+			}
+			return nil
+		}},
+		lateack.Stage[any]{Name: "b", Retry: lateack.Retry{Attempts: 5}, Run: func(context.Context, *lateack.Cast[any]) error {
+			return lateack.Goto("a")
+		}})
+	r := lateacktest.Run(t, lateack.DryRun{Pipeline: p})
+	if last := r.Tries[len(r.Tries)-1]; r.State != ledger.Dead || last.Stage != "b" || last.Attempt != 5 {
+		t.Errorf("got %s at try %d of %s", r.State, last.Attempt, last.Stage)
+	}
+}
+
 func TestCrashCatchesAStageThatIsNotIdempotent(t *testing.T) {
 	env := testenv.New(t)
 	if _, err := env.DB.Exec(t.Context(), `create table receipts (id text)`); err != nil {

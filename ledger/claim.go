@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -45,6 +46,8 @@ type Position struct {
 	Progress string
 	// Error is the cause of the latest failure.
 	Error string
+	// Mourned reports that the follow-ups of its death have been sent. Nothing clears it.
+	Mourned bool
 }
 
 // Claim is a session's fenced right to advance one cast. Its fields follow each
@@ -65,7 +68,7 @@ type Claim struct {
 	token  int64
 	seq    int32
 	joined bool
-	breaks int // connections that its transactions have lost
+	breaks int // connections that the current stage has lost outside an outage
 
 	// Guarded by the session's mutex.
 	granted     bool
@@ -82,6 +85,7 @@ type Unclaimed struct {
 	// Conflict reports that the id belongs to a cast with another method or body.
 	Conflict bool
 	Position
+	// Reply is every caller that the ledger answers, one a line.
 	Reply  string
 	Result []byte
 }
@@ -192,25 +196,32 @@ const sameMessage = `(c.digest is null or c.digest = o.digest and (o.method = ''
 func (s *Session) queueResumes(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
 	queues, ids, tokens := column(ops, opQueue), column(ops, opID), column(ops, opToken)
 	methods, digests := column(ops, opMethod), column(ops, opDigest)
+	if slices.ContainsFunc(ops, func(o *op) bool { return o.arrival.Reply != "" }) {
+		// Each caller of an unanswered cast is remembered, up to the latest few hundred.
+		b.Queue(`
+			update lateack.casts c set reply = right(concat_ws(E'\n', c.reply, o.reply), 65536)
+			from unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[]) o (queue, id, method, digest, reply)
+			where c.id = o.id and c.queue = o.queue and c.state = any('{queued,held,running,retrying}') and `+sameMessage+`
+				and strpos(coalesce(c.reply, ''), o.reply) = 0`, queues, ids, methods, digests, column(ops, opReply))
+	}
 	b.Queue(`
-		update lateack.casts c set state = 'running', owner = $9, token = o.token, seq = c.seq + 1, due_at = null, updated_at = now(),
+		update lateack.casts c set state = 'running', owner = $8, token = o.token, seq = c.seq + 1, due_at = null, updated_at = now(),
 			crashes = c.crashes + (c.state = 'running')::int, ticket = case when c.ticket = 0 then 0 end,
 			method = coalesce(nullif(c.method, ''), o.method), stage = coalesce(nullif(c.stage, ''), o.stage),
-			reply = coalesce(c.reply, nullif(o.reply, '')),
 			cancel = coalesce(c.cancel, case when c.grp is not null then `+groupMarker+`c.grp) end),
 			history = lateack.noted(c.history, lateack.entry(case when c.seq = 0 then 'started' else 'resumed' end, c.attempt,
 				coalesce(nullif(c.stage, ''), o.stage), case when c.state = 'running' then 'its owner died' end))
-		from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::text[], $7::text[], $8::boolean[])
-			o (queue, id, token, method, digest, stage, reply, only_new)
+		from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::text[], $7::boolean[])
+			o (queue, id, token, method, digest, stage, only_new)
 		where c.id = o.id and c.queue = o.queue and not o.only_new and `+sameMessage+` and case
-			when c.state = 'running' then $10 and c.owner <> $9 and not lateack.alive(c.owner)
+			when c.state = 'running' then $9 and c.owner <> $8 and not lateack.alive(c.owner)
 			else c.state in ('queued', 'retrying', 'held') and c.due_at <= clock_timestamp() end`,
-		queues, ids, tokens, methods, digests, column(ops, opStage), column(ops, opReply),
+		queues, ids, tokens, methods, digests, column(ops, opStage),
 		column(ops, func(o *op) bool { return o.arrival.OnlyNew }), s.id, s.health.mayJudge(s.cfg.Lease))
 
 	b.Queue(`
 		select o.token, mine, not `+sameMessage+`, c.state,
-			coalesce(date_part('epoch', c.due_at - clock_timestamp()), 0), c.stage, c.attempt, c.visit, c.crashes,
+			coalesce(date_part('epoch', c.due_at - clock_timestamp()), 0), c.stage, c.attempt, c.visit, c.crashes, c.mourned,
 			coalesce(c.progress, ''), coalesce(c.error, ''), coalesce(c.reply, ''), coalesce(c.cancel, ''),
 			case when not mine then c.result end, c.seq, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''),
 			c.ticket is not null, coalesce(c.pending = 0, false), case when mine then c.envelope else '' end,
@@ -228,7 +239,7 @@ func (s *Session) queueResumes(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
 				mine  bool
 				wait  float64
 			)
-			if err := rows.Scan(&token, &mine, &f.Conflict, (*string)(&f.State), &wait, &f.Stage, &f.Attempt, &f.Visit, &f.Crashes,
+			if err := rows.Scan(&token, &mine, &f.Conflict, (*string)(&f.State), &wait, &f.Stage, &f.Attempt, &f.Visit, &f.Crashes, &f.Mourned,
 				&f.Progress, &f.Position.Error, &f.Reply, &c.Cancel, &f.Result, &c.seq, &c.Method, &c.Key, &c.Group, &c.Parent,
 				&c.HasKey, &c.joined, &c.Envelope, &c.Data, &c.Outputs); err != nil {
 				return err

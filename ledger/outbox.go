@@ -14,8 +14,6 @@ type Send struct {
 	Delay time.Duration
 	// Foreign marks a message that is only published, and is no cast of this ledger.
 	Foreign bool
-	// Once drops the message if its id is known, even with another body.
-	Once bool
 }
 
 const sendWholeSQL = `insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
@@ -49,7 +47,7 @@ func (s *Session) Resend(ctx context.Context, queue, id string, delay time.Durat
 // Outgoing is a row of the outbox that is due.
 type Outgoing struct {
 	Message
-	// Reply, if set, is the caller that is to be told State, Error and, in Body, the result.
+	// Reply, if set, is the callers, one a line, that are to be told State, Error and, in Body, the result.
 	Reply string
 	// State is empty for a message that is no cast of the ledger.
 	State State
@@ -84,7 +82,7 @@ func (s *Session) Relay(ctx context.Context, publish func([]Outgoing) []error) (
 			from lateack.outbox o where due_at <= now() and (kind <> 'reply' or queue = any($1))
 			order by due_at limit 512 for update skip locked),
 		taken as (
-			update lateack.outbox set tries = tries + 1, due_at = now() + interval '2 s' * 2 ^ least(tries, 5)
+			update lateack.outbox set tries = tries + 1, due_at = now() + interval '2 s' * 2 ^ least(tries, 5) * (1 + random() / 2)
 			where serial = any(array(select serial from (
 				select serial, sum(size) over (order by due_at, serial) - size as before from due) fit where before < 16777216))
 			returning *)

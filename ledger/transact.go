@@ -9,7 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-const maxBreaks = 10
+// maxBreaks is how many connections a stage may lose at no cost while Postgres is otherwise well.
+const maxBreaks = 5
 
 // Transact lends a transaction to stage, and commits the transition that it
 // returns in that same transaction. The stage's context is stageCtx as Watch
@@ -46,6 +47,7 @@ func (c *Claim) Transact(stageCtx, ctx context.Context, stage func(context.Conte
 		if err = tx.SendBatch(final, b).Close(); err == nil && o.applied {
 			if err = tx.Commit(final); err == nil {
 				s.away.Over()
+				c.breaks = 0
 				c.moved(o)
 				return nil
 			}
@@ -56,7 +58,7 @@ func (c *Claim) Transact(stageCtx, ctx context.Context, stage func(context.Conte
 	_ = tx.Rollback(final) // a failure closes the connection
 	broken := conn.Conn().IsClosed()
 	if unavailable(err) {
-		_ = conn.Conn().Close(final) // it may be a demoted primary's
+		s.stages.Reset() // the others may be a demoted primary's too
 	}
 	conn.Release()
 
@@ -78,14 +80,15 @@ func (c *Claim) Transact(stageCtx, ctx context.Context, stage func(context.Conte
 			return verdict
 		}
 	}
-	// pgx closes the connection of a query whose context ends, so then only the heartbeat can tell.
-	// Likewise for a stage that loses its connection every time.
-	if broken {
-		c.breaks++
+	suspect := broken || unavailable(err)
+	if err == nil || errors.Is(err, ErrRerun) || suspect && s.health.troubledSince(watched, began) {
+		return c.rerun(stageCtx, err)
 	}
-	ownDoing := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || c.breaks > maxBreaks
-	if err == nil || unavailable(err) || errors.Is(err, ErrRerun) ||
-		broken && (!ownDoing || s.health.troubledSince(stageCtx, began)) {
+	// The heartbeat saw no outage. pgx closes the connection of a query whose context ends, which
+	// in a stage is its own doing. So is any other loss, if it keeps happening.
+	ownDoing := o == nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled))
+	if suspect && !ownDoing && c.breaks < maxBreaks {
+		c.breaks++
 		return c.rerun(stageCtx, err)
 	}
 	return err

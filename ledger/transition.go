@@ -106,6 +106,7 @@ const moveSQL = `
 		crashes = o.crashes, progress = nullif(o.progress, ''), updated_at = now(),
 		error    = coalesce(nullif(o.error, ''), case when o.state = 'cancelled' then c.cancel end),
 		cause    = case when o.state = 'dead' then o.cause end,
+		mourned  = c.mourned or o.mourned,
 		owner    = case when o.state = 'running' then c.owner end,
 		due_at   = case when o.state in ('queued', 'retrying') then clock_timestamp() + o.wait * interval '1 microsecond' end,
 		ticket   = case when not o.free_key then c.ticket end,
@@ -117,8 +118,8 @@ const moveSQL = `
 		result   = coalesce(o.result, c.result),
 		history  = lateack.noted(c.history, o.entry)
 	from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::int[], $10::text[],
-			$11::text[], $12::bigint[], $13::boolean[], $14::bytea[], $15::bytea[], $16::bytea[], $17::text[], $18::text[])
-		o (queue, id, token, seq, state, stage, attempt, visit, crashes, progress, error, wait, free_key, data, outputs, result, entry, cause),
+			$11::text[], $12::bigint[], $13::boolean[], $14::bytea[], $15::bytea[], $16::bytea[], $17::text[], $18::text[], $19::boolean[])
+		o (queue, id, token, seq, state, stage, attempt, visit, crashes, progress, error, wait, free_key, data, outputs, result, entry, cause, mourned),
 		lateral (select o.state in ('done', 'failed', 'cancelled')) e (ends)
 	where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
 		and (c.cancel is null or ends or o.state = 'running')
@@ -131,13 +132,12 @@ const moveAndSendSQL = `
 	sent as (
 		insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
 		select 'message', queue, id, method, body, envelope, clock_timestamp() + delay
-		from (select * from unnest($19::bigint[], $20::text[], $21::text[], $22::text[], $23::bytea[], $24::text[], $25::text[],
-				$26::text[], $27::text[], $28::interval[], $29::boolean[], $30::boolean[])
-				s (token, queue, id, method, body, envelope, key, grp, parent, delay, is_foreign, once)
+		from (select * from unnest($20::bigint[], $21::text[], $22::text[], $23::text[], $24::bytea[], $25::text[], $26::text[],
+				$27::text[], $28::text[], $29::interval[], $30::boolean[])
+				s (token, queue, id, method, body, envelope, key, grp, parent, delay, is_foreign)
 			where token = any(array(select token from moved)) offset 0) s
 		where case when is_foreign then true
-			when lateack.enqueue(queue, id, method, coalesce(body, ''), envelope, key, grp, parent, delay) then false
-			else not once end)
+			else not lateack.enqueue(queue, id, method, coalesce(body, ''), envelope, key, grp, parent, delay) end)
 	select * from moved`
 
 func queueMoves(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
@@ -158,6 +158,7 @@ func queueMoves(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
 		column(moves, func(t *Transition) []byte { return t.Result }),
 		column(moves, func(t *Transition) string { return t.Event }),
 		column(ops, opCause),
+		column(moves, func(t *Transition) bool { return t.Mourned }),
 	}
 	type send struct {
 		*Send
@@ -182,7 +183,6 @@ func queueMoves(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
 			column(sends, func(s send) string { return s.Parent }),
 			column(sends, func(s send) time.Duration { return s.Delay }),
 			column(sends, func(s send) bool { return s.Foreign }),
-			column(sends, func(s send) bool { return s.Once }),
 		})
 	}
 	var token int64

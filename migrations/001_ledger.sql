@@ -19,7 +19,7 @@ create table lateack.casts (
     digest     bytea, -- of the body; null until a message has arrived
     body       bytea, -- body, envelope, data and outputs are cleared by an ending
     envelope   text,  -- JSON: headers, predecessors, deadline
-    reply      text,  -- JSON: where a caller waits
+    reply      text,  -- JSON Lines: where callers wait
     reused_id  text,  -- on a letter whose message reused this known id
 
     -- queued, held, running, retrying, dead, done, failed, cancelled; or
@@ -41,6 +41,7 @@ create table lateack.casts (
     ticket     bigint, -- 0 holds the key; higher numbers wait for it, lowest first
     pending    int,    -- predecessors not yet done; null if it has not joined
     awaited    boolean not null default false, -- some join names this cast
+    mourned    boolean not null default false, -- its on-dead follow-ups have been sent
     progress   text,   -- JSON: the consumer's bookkeeping
     data       bytea,  -- null while it is still the body
     outputs    bytea,
@@ -234,15 +235,16 @@ create trigger announce after insert on lateack.outbox for each row execute func
 create function lateack.enqueue(q text, cast_id text, meth text, payload bytea, env text, k text, g text, par text, delay interval)
 returns boolean language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
-    due timestamptz := clock_timestamp() + delay;
+    doom text := (select 'its group was cancelled' from lateack.cancelled_groups where grp = g);
+    due timestamptz := clock_timestamp() + case when doom is null then delay else '0' end;
     sum bytea := substr(sha256(payload), 1, 16);
 begin
-    insert into lateack.casts as c (queue, id, method, digest, body, envelope, key, grp, parent, state, due_at, history)
-    values (q, cast_id, meth, sum, payload, env, nullif(k, ''), nullif(g, ''), nullif(par, ''), 'queued', due,
+    insert into lateack.casts as c (queue, id, method, digest, body, envelope, key, grp, parent, cancel, state, due_at, history)
+    values (q, cast_id, meth, sum, payload, env, nullif(k, ''), nullif(g, ''), nullif(par, ''), doom, 'queued', due,
         lateack.noted('{}', lateack.entry('queued', 0, '', null)))
     on conflict (id, queue) do update
-    set (method, digest, body, envelope, key, grp, parent, state, due_at, history, created_at, updated_at) =
-        (meth, sum, payload, env, excluded.key, excluded.grp, excluded.parent, 'queued', due, excluded.history, now(), now())
+    set (method, digest, body, envelope, key, grp, parent, cancel, state, due_at, history, created_at, updated_at) =
+        (meth, sum, payload, env, excluded.key, excluded.grp, excluded.parent, doom, 'queued', due, excluded.history, now(), now())
     where c.state = 'expected';
     if found then
         insert into lateack.outbox (queue, id, due_at) values (q, cast_id, due);
@@ -261,6 +263,7 @@ create function lateack.cast(
 declare
     body bytea := convert_to(coalesce(data, 'null')::text, 'UTF8');
     problem text;
+    not_before timestamptz;
 begin
     id := coalesce(id, replace(gen_random_uuid()::text, '-', ''));
     select format('the %s must be 1 to %s bytes with no control character', what, most) into problem
@@ -273,14 +276,21 @@ begin
         when length(body) > 4194304 then format('the body is %s bytes; the limit is 4194304', length(body))
         when octet_length(array_to_string(after, '')) > 4194304 then 'the list of predecessors is over 4194304 bytes'
         when jsonb_typeof(meta) <> 'object' or octet_length(meta::text) > 65536 then 'the meta must be an object of at most 65536 bytes'
-        when delay < '0' then 'the delay is negative'
+        when exists (select from jsonb_object_keys(meta) k where k ~ '^(lateack-|B?CC$|x-(first-|last-)?death)') then 'the meta has a reserved header'
+        when delay not between '0' and '3650 days' then 'the delay must be from zero to ten years'
         when deadline not between '1970-01-01' and '9999-01-01' then 'the deadline is out of range'
     end);
     if problem is not null then
         raise invalid_parameter_value using message = 'lateack.cast: ' || problem;
     end if;
+    -- A consumer has to see a join or a deadline before the delay is over, so it keeps the delay too.
+    if delay > '0' and (after is not null or deadline is not null) then
+        not_before := clock_timestamp() + delay;
+        delay := '0';
+    end if;
     if not lateack.enqueue(queue, id, coalesce(method, ''), body, jsonb_build_object(
-        'content_type', 'application/json', 'key', key, 'group', group_name, 'after', after, 'deadline', deadline, 'meta', meta)::text,
+        'content_type', 'application/json', 'key', key, 'group', group_name, 'after', after, 'deadline', deadline, 'meta', meta,
+        'not_before', not_before)::text,
         key, group_name, null, coalesce(delay, '0'))
     then
         raise unique_violation using message = format('lateack.cast: queue %s already has a different cast with the id %s', queue, id);

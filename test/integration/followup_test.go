@@ -80,7 +80,9 @@ func TestTheOutboxAnnouncesNewRows(t *testing.T) {
 	r.must(err)
 	defer session.Close()
 	r.must(session.Start(t.Context()))
-	beat := func() int { return r.number(`select (extract(epoch from beat_at) * 1000)::bigint from lateack.consumers`) }
+	beat := func() int {
+		return r.number(`select (extract(epoch from beat_at) * 1000)::bigint from lateack.consumers`)
+	}
 	// A heartbeat signals once. Three signals between two beats cannot come from polling.
 	testenv.Eventually(t, "three wake-ups within one heartbeat", func() bool {
 		before := beat()
@@ -116,12 +118,13 @@ func TestDelaysAndDeadlines(t *testing.T) {
 		lateack.Message{ID: "retrying", Deadline: deadline},
 		lateack.Message{ID: "delayed", Deadline: deadline, Delay: month},
 		lateack.Message{ID: "held", Deadline: deadline, After: []string{"months"}})
+	r.exec(`select lateack.cast($1, 'm', id => 'sql', delay => '1 day', deadline => $2)`, r.queue, deadline)
 	var ran time.Time
 	r.must(ran.UnmarshalJSON(r.await("soon", ledger.Done).Result))
 	if ran.Sub(sent) < 300*time.Millisecond {
 		t.Errorf("the delayed cast ran after %v", ran.Sub(sent))
 	}
-	for _, id := range []string{"running", "retrying", "delayed", "held"} {
+	for _, id := range []string{"running", "retrying", "delayed", "held", "sql"} {
 		if c := r.await(id, ledger.Failed); !strings.Contains(c.Error, "deadline") {
 			t.Errorf("%s: the cause is %q", id, c.Error)
 		}
@@ -199,10 +202,11 @@ func TestOnDeadEmitsOnceACast(t *testing.T) {
 
 	r.cast(lateack.Message{ID: "refused", Method: "pay"}, lateack.Message{ID: "broken", Method: "pay", Data: 7})
 	r.awaitCount(2, ledger.Done)
+	r.exec(`delete from lateack.casts where state = 'done'`) // as retention would
 	_, err = r.ledger.Replay(t.Context(), ledger.Filter{Queue: r.queue}, ledger.ReplayOptions{})
 	r.must(err)
 	testenv.Eventually(t, "a copy of each death", func() bool { return r.Ready(watcher) == 2 })
-	equal(t, "casts", r.number(`select count(*) from lateack.casts`), 4)
+	equal(t, "casts", r.number(`select count(*) from lateack.casts`), 2)
 	d, _, err := ch.Get(watcher, true)
 	r.must(err)
 	equal(t, "the copy", fmt.Sprint(d.MessageId, " ", d.Headers["lateack-stage"], " ", string(d.Body)), "broken send 7")

@@ -217,3 +217,18 @@ func TestRandomGraphsWakeEachCastOnce(t *testing.T) {
 		})
 	}
 }
+
+func TestADelayedJoinKeepsItsPredecessorsFromRetention(t *testing.T) {
+	r := newRig(t)
+	cfg := r.config(2, lateack.NewPipeline("m", stage("only", succeed)))
+	cfg.Retention, cfg.Lease = time.Millisecond, 2*time.Second
+	r.run(cfg)
+	r.exec(`select lateack.cast($1, 'm', id => 'join', after => '{early}', delay => '1 day')`, r.queue)
+	r.await("join", ledger.Held)
+	r.cast(lateack.Message{ID: "early"})
+	r.await("early", ledger.Done)
+	_, err := r.pub.Call(t.Context(), lateack.Message{ID: "later"})
+	r.must(err)
+	testenv.Eventually(t, "a later cast to be pruned", func() bool { return r.number(`select count(*) from lateack.casts where id = 'later'`) == 0 })
+	equal(t, "predecessors kept", r.number(`select count(*) from lateack.casts where id = 'early'`), 1)
+}
