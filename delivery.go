@@ -103,8 +103,8 @@ func (d *delivery) take() verdict {
 	}
 
 	arrival := ledger.Arrival{Reply: d.caller, Known: d.from.Headers[stageHeader] != nil, OnlyNew: d.source == deadQueue}
-	if p, _ := d.planFor(d.method); p != nil {
-		d.method, arrival.Stage = p.method, p.steps[0].name()
+	if d.plan, _ = d.planFor(d.method); d.plan != nil {
+		d.method, arrival.Stage = d.plan.method, d.plan.steps[0].name()
 	}
 	for {
 		if arrival.Message = d.stored(d.Name); problem != nil {

@@ -3,6 +3,7 @@ package lateack
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
 
@@ -68,6 +69,14 @@ func (e *envelope) keepSecretsOf(parent *letter) {
 			e.Secrets[name], e.Meta[name] = value, parent.Meta[name]
 		}
 	}
+}
+
+// redacted is redact for an error, which it keeps if there is nothing to remove.
+func (e *envelope) redacted(err error) error {
+	if text := fmt.Sprint(err); e.redact(text) != text {
+		return errors.New(e.redact(text))
+	}
+	return err
 }
 
 // redact removes the cast's secrets from a cause, in which a handler may have quoted them.

@@ -66,7 +66,7 @@ func (r DryRun) delivery() (*delivery, error) {
 	m := r.Message
 	m.Queue, m.Method = cmp.Or(m.Queue, "dry-run"), p.method
 	d := &delivery{
-		queue: &queue{Queue: Queue{Name: m.Queue}, Consumer: &Consumer{}, log: zap.L()},
+		queue: &queue{Queue: Queue{Name: m.Queue}, Consumer: &Consumer{}, castLog: zap.L()},
 		plan:  p, claim: &ledger.Claim{}, at: ledger.Position{Stage: p.steps[0].name()},
 	}
 	d.record.queue, d.after = m.Queue, r.After

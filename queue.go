@@ -17,9 +17,9 @@ import (
 type queue struct {
 	Queue
 	*Consumer
-	log     *zap.Logger
-	plans   map[string]*plan
-	methods []string
+	log, castLog *zap.Logger
+	plans        map[string]*plan
+	methods      []string
 
 	// configured is the name in the Config. A dialect can make several queues of one.
 	configured string
@@ -56,6 +56,7 @@ func newQueues(c *Consumer, settings Queue) ([]*queue, error) {
 			Queue: settings, Consumer: c, log: c.log.With(zap.String("queue", name)),
 			plans: plans, methods: methods, configured: settings.Name, home: home,
 		}
+		q.castLog = sampled(q.log)
 		if q.Name = name; name != settings.Name {
 			q.Bindings = nil
 		}

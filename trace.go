@@ -13,6 +13,8 @@ type Trace struct {
 	StageStart func(context.Context, Event) context.Context
 	// StageEnd is called when the handler has returned. Err is set if the try failed.
 	StageEnd func(context.Context, Event)
+	// Emit is called with each follow-up of a try that succeeded, and may change it.
+	Emit func(context.Context, *Message)
 	// Commit is called before a claim or a transition is sent to the ledger, and
 	// Committed once it is durable. State is what the cast becomes.
 	Commit, Committed func(Event)
@@ -22,6 +24,7 @@ type Trace struct {
 
 // Event is what a [Trace] func is told.
 type Event struct {
+	// Method is empty if no pipeline serves the message's.
 	Queue, ID, Method, Stage string
 	Attempt                  int
 	// Meta holds the message's headers. Read only.

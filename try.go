@@ -96,10 +96,13 @@ func (d *delivery) call(ctx context.Context, tx pgx.Tx, i int) (effects, error) 
 	default:
 		err = fmt.Errorf("%w (%w)", err, cause)
 	}
+	for i := 0; i < len(did.emits) && trace.Emit != nil; i++ {
+		trace.Emit(ctx, &did.emits[i])
+	}
 	if trace.StageEnd != nil {
 		e := d.event("")
 		if e.Duration = time.Since(began); !o.commits() {
-			e.Err = err
+			e.Err = d.redacted(err)
 		}
 		trace.StageEnd(ctx, e)
 	}

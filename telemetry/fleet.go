@@ -1,0 +1,72 @@
+package telemetry
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/lateack/lateack/ledger"
+)
+
+// Fleet returns a collector that reads the whole ledger's state at each scrape,
+// so every process that has one reports the same. If ready is not nil, it is
+// asked how many messages wait in each queue on the broker.
+func Fleet(l *ledger.Ledger, ready func(ctx context.Context, queue string) (int, error)) prometheus.Collector {
+	return fleet{l, ready}
+}
+
+type fleet struct {
+	ledger *ledger.Ledger
+	ready  func(context.Context, string) (int, error)
+}
+
+var (
+	upDesc     = prometheus.NewDesc("lateack_ledger_up", "Whether the ledger answered this scrape.", nil, nil)
+	castsDesc  = prometheus.NewDesc("lateack_casts", "Casts in the ledger that have not ended.", []string{"queue", "state"}, nil)
+	oldestDesc = prometheus.NewDesc("lateack_oldest_cast_seconds", "The longest that a cast has been in its state.", []string{"queue", "state"}, nil)
+	slotsDesc  = prometheus.NewDesc("lateack_slots", "Slots of all live consumers.", []string{"queue"}, nil)
+	pausedDesc = prometheus.NewDesc("lateack_paused", "Whether an operator has paused the queue.", []string{"queue"}, nil)
+	readyDesc  = prometheus.NewDesc("lateack_broker_ready", "Messages that wait on the broker.", []string{"queue"}, nil)
+)
+
+func (fleet) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{upDesc, castsDesc, oldestDesc, slotsDesc, pausedDesc, readyDesc} {
+		out <- desc
+	}
+}
+
+func (f fleet) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	oneIf := map[bool]float64{true: 1}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	queues, err := f.ledger.Status(ctx)
+	gauge(upDesc, oneIf[err == nil])
+	for _, q := range queues {
+		if len(q.Pipelines) == 0 { // no consumer has served it, so the name could be anything
+			continue
+		}
+		casts, oldest, slots := map[ledger.State]int{}, map[ledger.State]time.Duration{}, 0
+		for _, n := range q.Counts {
+			casts[n.State], oldest[n.State] = casts[n.State]+n.Casts, max(oldest[n.State], time.Since(n.Oldest))
+		}
+		for _, state := range []ledger.State{ledger.Queued, ledger.Held, ledger.Running, ledger.Retrying, ledger.Dead} {
+			gauge(castsDesc, float64(casts[state]), q.Queue, string(state))
+			gauge(oldestDesc, oldest[state].Seconds(), q.Queue, string(state))
+		}
+		for _, c := range q.Consumers {
+			slots += c.Slots
+		}
+		gauge(slotsDesc, float64(slots), q.Queue)
+		gauge(pausedDesc, oneIf[q.Paused], q.Queue)
+		if f.ready == nil {
+			continue
+		}
+		if n, err := f.ready(ctx, q.Queue); err == nil {
+			gauge(readyDesc, float64(n), q.Queue)
+		}
+	}
+}
