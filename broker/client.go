@@ -45,11 +45,12 @@ var (
 
 	errClosed   = errors.New("the broker client is closed")
 	errTooLarge = errors.New("the headers are too large")
+	errOversize = errors.New("the body is over the broker's max_message_size")
 )
 
 // Temporary reports whether trying again may help with nothing changed on our side.
 func Temporary(err error) bool {
-	for _, final := range []error{ErrUnroutable, errClosed, errTooLarge, context.Canceled} {
+	for _, final := range []error{ErrUnroutable, errClosed, errTooLarge, errOversize, context.Canceled} {
 		if errors.Is(err, final) {
 			return false
 		}

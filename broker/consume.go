@@ -114,6 +114,7 @@ func (f *Feed) Run(ctx context.Context, subscribed func(), handle func(context.C
 	var (
 		readers sync.WaitGroup
 		tags    []string
+		why     *amqp.Error
 		unsure  bool // whether a request is still under way, and may leave a consumer that nobody reads
 	)
 	for granted := 0; live.Err() == nil; {
@@ -147,8 +148,8 @@ func (f *Feed) Run(ctx context.Context, subscribed func(), handle func(context.C
 		}
 		select {
 		case <-again:
-		case e := <-closed:
-			lose(lossOf(e))
+		case why = <-closed:
+			lose(lossOf(why))
 		case <-live.Done():
 		}
 	}
@@ -166,12 +167,13 @@ func (f *Feed) Run(ctx context.Context, subscribed func(), handle func(context.C
 	if ctx.Err() != nil {
 		return nil
 	}
-	select {
+	select { // a reader may have noticed first, and it is not told why
 	case e := <-closed:
-		if e != nil {
-			return lossOf(e)
-		}
+		why = cmp.Or(why, e)
 	default:
+	}
+	if why != nil {
+		return lossOf(why)
 	}
 	return cmp.Or(context.Cause(live), errCancelled)
 }

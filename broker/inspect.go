@@ -22,6 +22,8 @@ func (c *Client) Inspect(ctx context.Context, queue string) (ours bool, risks []
 			err = nil
 		}
 		return true, nil, err
+	} else if code(err) != amqp.PreconditionFailed && code(err) != amqp.AccessRefused {
+		return false, nil, err
 	}
 	flags, args := map[string]bool{"durable": true}, amqp.Table{}
 	for tries := 0; code(err) == amqp.PreconditionFailed && tries < 20; tries++ {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -100,11 +102,13 @@ func (c *Client) openSender(conn *connection) (*sender, error) {
 	})
 }
 
+var errChannelLost = errors.New("the channel to the broker was lost")
+
 func lossOf(e *amqp.Error) error {
 	if e == nil {
 		return errors.New("the channel to the broker was closed")
 	}
-	return fmt.Errorf("the channel to the broker was lost: %w", e)
+	return fmt.Errorf("%w: %w", errChannelLost, e)
 }
 
 const confirmWindow = 2048
@@ -114,6 +118,34 @@ const confirmWindow = 2048
 // other answer the message may have arrived or not. It gives up when the broker
 // has confirmed nothing for patience.
 func (c *Client) Publish(ctx context.Context, patience time.Duration, messages ...Message) []error {
+	errs := c.publishTogether(ctx, patience, messages)
+	// The broker refuses some messages by closing the channel, which fails their
+	// neighbours too. Sending those again by halves leaves each refusal to its own message.
+	var (
+		again []Message
+		at    []int
+	)
+	for i, err := range errs {
+		refusal, ok := errors.AsType[*amqp.Error](err)
+		switch {
+		case !ok || !refusal.Recover || !errors.Is(err, errChannelLost):
+		case strings.Contains(refusal.Reason, fmt.Sprintf("message size %d is larger", len(messages[i].Body))):
+			errs[i] = fmt.Errorf("%w: %s", errOversize, refusal.Reason)
+		case len(messages) > 1:
+			again, at = append(again, messages[i]), append(at, i)
+		}
+	}
+	n := 0
+	for half := range slices.Chunk(again, max(1, (len(again)+1)/2)) {
+		for _, err := range c.Publish(ctx, patience, half...) {
+			errs[at[n]] = err
+			n++
+		}
+	}
+	return errs
+}
+
+func (c *Client) publishTogether(ctx context.Context, patience time.Duration, messages []Message) []error {
 	errs := make([]error, len(messages))
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
