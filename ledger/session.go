@@ -101,7 +101,9 @@ func (s *Session) Start(ctx context.Context) error {
 		err := s.register(ctx)
 		if err == nil {
 			break
-		} else if errors.Is(err, ErrNewerSchema) || !s.away.Wait(ctx, err) {
+		}
+		s.chores.Reset() // a demoted primary would stay in the pool
+		if errors.Is(err, ErrNewerSchema) || !s.away.Wait(ctx, err) {
 			return err
 		}
 	}
@@ -124,7 +126,6 @@ func (s *Session) register(ctx context.Context) error {
 	ctx, cancel = context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 	if applied, err := (&Ledger{s.chores}).Migrate(ctx); err != nil {
-		s.chores.Reset()
 		return err
 	} else if applied > 0 {
 		s.cfg.Logger.Info("migrated the ledger", zap.Int("migrations", applied))
