@@ -42,10 +42,11 @@ func Consumer(cfg lateack.Config) int {
 AMQP_URL names the broker, and DATABASE_URL the Postgres that holds the ledger.`,
 		Example: `  consumer run --config lateack.yaml
   consumer status
-  consumer dead replay --queue tips --all`,
+  consumer dead causes`,
 	}
-	root.AddCommand(runCommand(s), checkCommand(s), migrateCommand(s), statusCommand(s),
-		showCommand(s), listCommand(s), deadCommand(s), cancelCommand(s))
+	root.AddCommand(runCommand(s), checkCommand(s), migrateCommand(s), statusCommand(s), dashboardCommand(s),
+		showCommand(s), listCommand(s), deadCommand(s), cancelCommand(s),
+		retryCommand(s), pauseCommand(s), resumeCommand(s))
 	return execute(root)
 }
 

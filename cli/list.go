@@ -17,28 +17,6 @@ var states = []string{
 	string(ledger.Dead), string(ledger.Done), string(ledger.Failed), string(ledger.Cancelled),
 }
 
-// filterFlags gives the command the flags that narrow a filter, and returns their names.
-func filterFlags(c *cobra.Command, f *ledger.Filter) (names []string) {
-	add := func(value *string, name, usage string) {
-		c.Flags().StringVar(value, name, "", usage)
-		names = append(names, name)
-	}
-	add(&f.Method, "method", "only casts of this `method`")
-	add(&f.Stage, "stage", "only casts at this `stage`")
-	add(&f.Key, "key", "only casts with this `key`")
-	add(&f.Group, "group", "only casts of this `group`")
-	add(&f.Parent, "parent", "only follow-ups of the cast with this `id`")
-	c.Flags().IntVar(&f.Limit, "limit", 0, "only the oldest `n`")
-	return names
-}
-
-func checkLimit(c *cobra.Command, f ledger.Filter) error {
-	if c.Flags().Changed("limit") && (f.Limit < 1 || f.Limit > 1e9) {
-		return fmt.Errorf("--limit is %d; it must be from 1 to a billion", f.Limit)
-	}
-	return nil
-}
-
 func listCommand(s servers) *cobra.Command {
 	var f ledger.Filter
 	c := &cobra.Command{
@@ -52,7 +30,7 @@ A cast that no consumer has taken yet is on the broker, and not listed.`,
 			if f.State != "" && !slices.Contains(states, string(f.State)) {
 				return fmt.Errorf("--state is %q; it must be one of %s", f.State, strings.Join(states, ", "))
 			}
-			return checkLimit(c, f)
+			return checkFilter(c, f)
 		}),
 	}
 	c.Flags().StringVarP(&f.Queue, "queue", "q", "", "only casts of the queue of this `name`")
@@ -79,8 +57,8 @@ func printList(ctx context.Context, l *ledger.Ledger, p *printer, f ledger.Filte
 				row("QUEUE", "ID", "METHOD", "STATE", "STAGE", "FAILURES", "UPDATED", "DETAIL")
 			}
 			detail := c.Error
-			if detail == "" && c.WaitingFor != "" {
-				detail = "waits for " + c.WaitingFor
+			if c.WaitingFor != "" && c.State != ledger.Dead {
+				detail = strings.TrimSuffix("waits for "+c.WaitingFor+"; "+c.Error, "; ")
 			}
 			row(c.Queue, c.ID, dash(c.Method), c.State, dash(c.Stage), c.Attempt, age(c.UpdatedAt)+" ago", shorten(detail))
 		})

@@ -33,7 +33,11 @@ func (p *progress) show(confirmed int) {
 			text += fmt.Sprintf(", %d%% of the file read", min(100, 100*at/p.size))
 		}
 	}
-	p.width, _ = fmt.Fprint(os.Stderr, text+"\r")
+	p.write(text)
+}
+
+func (p *progress) write(text string) {
+	p.width, _ = fmt.Fprintf(os.Stderr, "%-*s\r", max(0, p.width-1), text)
 }
 
 func (p *progress) clear() {

@@ -87,6 +87,9 @@ func printFields(p *printer, c ledger.Cast) {
 	if !c.DueAt.IsZero() && (c.State == ledger.Queued || c.State == ledger.Retrying) {
 		field("due", timestamp(c.DueAt))
 	}
+	if !c.Deadline.IsZero() {
+		field("deadline", timestamp(c.Deadline))
+	}
 	field("meta", compact(c.Meta))
 	field("data", compact(c.Data))
 	if c.RawData != nil {

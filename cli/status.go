@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,6 +19,17 @@ type queueStatus struct {
 	ledger.QueueStatus
 	// Ready is nil if the broker was away or has no such queue.
 	Ready *int `json:"ready"`
+	// OldestWait is when the longest current wait of a queued, held or retrying cast began.
+	OldestWait time.Time `json:"oldest_wait,omitzero"`
+}
+
+func oldestWait(counts []ledger.Count) (oldest time.Time) {
+	for _, n := range counts {
+		if n.State != ledger.Running && n.State != ledger.Dead && (oldest.IsZero() || n.Oldest.Before(oldest)) {
+			oldest = n.Oldest
+		}
+	}
+	return oldest
 }
 
 func statusCommand(s servers) *cobra.Command {
@@ -25,7 +37,7 @@ func statusCommand(s servers) *cobra.Command {
 		Use:   "status",
 		Short: "Count each queue's casts, on the broker and in the ledger",
 		Long: `Count each queue's casts that have not ended: those ready on the broker, and
-those in the ledger by state and stage.
+those in the ledger by state and stage. List the live consumers and their slots.
 
 If the broker is away, status prints the ledger's figures and exits 1.`,
 		Example: `  consumer status
@@ -42,7 +54,7 @@ If the broker is away, status prints the ledger's figures and exits 1.`,
 		var queues []queueStatus
 		for _, q := range known {
 			if *only == "" || q.Queue == *only {
-				queues = append(queues, queueStatus{QueueStatus: q})
+				queues = append(queues, queueStatus{QueueStatus: q, OldestWait: oldestWait(q.Counts)})
 			}
 		}
 		unserved := len(queues) == 0
@@ -61,7 +73,9 @@ If the broker is away, status prints the ledger's figures and exits 1.`,
 				p.encode(q)
 			}
 		} else {
-			printStatus(p, queues)
+			printQueues(p, queues)
+			printStages(p, queues)
+			printConsumers(p, queues)
 		}
 		return cmp.Or(p.flush(), err)
 	})
@@ -95,15 +109,18 @@ func (s servers) countReady(ctx context.Context, queues []queueStatus) error {
 	return nil
 }
 
-func printStatus(p *printer, queues []queueStatus) {
-	p.row("QUEUE", "READY", "RUNNING", "QUEUED", "HELD", "RETRYING", "DEAD", "CONSUMERS", "SLOTS")
+func printQueues(p *printer, queues []queueStatus) {
+	p.row("QUEUE", "READY", "RUNNING", "QUEUED", "HELD", "RETRYING", "DEAD", "OLDEST WAIT", "CONSUMERS", "SLOTS")
 	for _, q := range queues {
-		name, ready, slots, in := q.Queue, "?", 0, map[ledger.State]int{}
+		name, ready, wait, slots, in := q.Queue, "?", "-", 0, map[ledger.State]int{}
 		if q.Paused {
 			name += " (paused)"
 		}
 		if q.Ready != nil {
 			ready = fmt.Sprint(*q.Ready)
+		}
+		if !q.OldestWait.IsZero() {
+			wait = age(q.OldestWait)
 		}
 		for _, n := range q.Counts {
 			in[n.State] += n.Casts
@@ -112,8 +129,24 @@ func printStatus(p *printer, queues []queueStatus) {
 			slots += consumer.Slots
 		}
 		p.row(name, ready, in[ledger.Running], in[ledger.Queued], in[ledger.Held], in[ledger.Retrying], in[ledger.Dead],
-			len(q.Consumers), slots)
+			wait, len(q.Consumers), slots)
 	}
+}
+
+func printConsumers(p *printer, queues []queueStatus) {
+	if !slices.ContainsFunc(queues, func(q queueStatus) bool { return len(q.Consumers) > 0 }) {
+		return
+	}
+	p.row()
+	p.row("QUEUE", "CONSUMER", "SLOTS", "UP")
+	for _, q := range queues {
+		for _, c := range q.Consumers {
+			p.row(q.Queue, c.Name, c.Slots, age(c.StartedAt))
+		}
+	}
+}
+
+func printStages(p *printer, queues []queueStatus) {
 	if !slices.ContainsFunc(queues, func(q queueStatus) bool { return len(q.Counts) > 0 }) {
 		return
 	}

@@ -36,15 +36,19 @@ type Cast struct {
 	DueAt     time.Time `json:"due_at,omitzero"`
 
 	// The rest is filled by Get, and by List with Filter.Whole. An ending clears
-	// the data, the outputs, the meta and the predecessors.
+	// all of it but the result and the history.
 
 	// Data is the saved data if that is JSON. Otherwise RawData has it.
 	Data    json.RawMessage `json:"data,omitempty"`
 	RawData []byte          `json:"data_base64,omitempty"`
-	Outputs json.RawMessage `json:"outputs,omitempty"`
-	Result  json.RawMessage `json:"result,omitempty"`
-	Meta    json.RawMessage `json:"meta,omitempty"`
-	After   []string        `json:"after,omitempty"`
+	// Body is the message as it arrived, if the data has since been changed.
+	Body        []byte          `json:"body_base64,omitempty"`
+	ContentType string          `json:"content_type,omitempty"`
+	Deadline    time.Time       `json:"deadline,omitzero"`
+	Outputs     json.RawMessage `json:"outputs,omitempty"`
+	Result      json.RawMessage `json:"result,omitempty"`
+	Meta        json.RawMessage `json:"meta,omitempty"`
+	After       []string        `json:"after,omitempty"`
 	// History is the last 100 events, oldest first.
 	History []Event `json:"history,omitempty"`
 }
@@ -141,7 +145,7 @@ const summaryColumns = `c.queue, c.id, c.method, c.state, c.stage, c.attempt, co
 		when c.state = 'dead' then 'a replay or a discard'
 	end, '')`
 
-const wholeColumns = `, coalesce(c.data, c.body), c.outputs, c.result, c.envelope, c.history`
+const wholeColumns = `, coalesce(c.data, c.body), case when c.data <> c.body then c.body end, c.outputs, c.result, c.envelope, c.history`
 
 // Get returns one cast with its data and history, or ErrNotFound.
 func (l *Ledger) Get(ctx context.Context, queue, id string) (Cast, error) {
@@ -185,7 +189,7 @@ func scanCast(rows pgx.Rows, whole bool) (Cast, error) {
 	into := []any{&c.Queue, &c.ID, &c.Method, &c.State, &c.Stage, &c.Attempt, &c.Error,
 		&c.Key, &c.Group, &c.Parent, &c.ReusedID, &c.CreatedAt, &c.UpdatedAt, &due, &c.WaitingFor}
 	if whole {
-		into = append(into, &data, &outputs, &result, &envelope, &history)
+		into = append(into, &data, &c.Body, &outputs, &result, &envelope, &history)
 	}
 	if err := rows.Scan(into...); err != nil {
 		return c, err
@@ -201,13 +205,15 @@ func scanCast(rows pgx.Rows, whole bool) (Cast, error) {
 	}
 	if envelope != nil {
 		var e struct {
-			Meta  *json.RawMessage
-			After []string
+			Meta        *json.RawMessage
+			After       []string
+			ContentType string `json:"content_type"`
+			Deadline    time.Time
 		}
 		if err := json.Unmarshal([]byte(*envelope), &e); err != nil {
 			return c, fmt.Errorf("cast %q: its stored message is unreadable: %w", c.ID, err)
 		}
-		if c.After = e.After; e.Meta != nil {
+		if c.After, c.ContentType, c.Deadline = e.After, e.ContentType, e.Deadline; e.Meta != nil {
 			c.Meta = *e.Meta
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -105,7 +106,10 @@ func (l *Ledger) SetPaused(ctx context.Context, queue string, paused bool) error
 	return explain(err)
 }
 
-const changeBatch = 200
+const (
+	changeBatch    = 200
+	lastBatchGrace = 5 * time.Second
+)
 
 // change applies set, once each, to the casts that match both f and where when
 // it starts and still match where when their turn comes. It goes in small
@@ -127,8 +131,15 @@ func (l *Ledger) find(ctx context.Context, f Filter, where string) ([]ref, error
 
 // apply returns how many casts it changed. With send it also puts them in the outbox.
 func (l *Ledger) apply(ctx context.Context, refs []ref, where string, send bool, set string, args pgx.NamedArgs) (int, error) {
+	// A batch in flight gets a moment to answer after ctx ends, so that the count is right.
+	writes, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastBatchGrace, abandon) })()
 	total := 0
 	for refs := range slices.Chunk(refs, changeBatch) {
+		if ctx.Err() != nil {
+			return total, ctx.Err()
+		}
 		slices.SortFunc(refs, ref.compare)
 		args["queues"] = column(refs, refQueue)
 		args["ids"] = column(refs, refID)
@@ -143,7 +154,7 @@ func (l *Ledger) apply(ctx context.Context, refs []ref, where string, send bool,
 					where c.id = o.id and c.queue = o.queue and `+where+` returning c.queue, c.id),
 				sent as (insert into lateack.outbox (queue, id) select * from changed where @send)
 				select count(*) from changed`, args).QueryRow(func(row pgx.Row) error { return row.Scan(&n) })
-			return commit(ctx, l.pool, b)
+			return commit(writes, l.pool, b)
 		})
 		if err != nil {
 			return total, explain(err)

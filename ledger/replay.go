@@ -24,7 +24,7 @@ type ReplayOptions struct {
 	Force bool
 	// DryRun only counts the letters.
 	DryRun bool
-	// Progress is told how many of the letters have been sent.
+	// Progress is told how many of the letters have been sent, first with none.
 	Progress func(sent, total int)
 }
 
@@ -41,9 +41,10 @@ const (
 // the filter names it.
 //
 // It sends five, and then four times as many each time that most of the last
-// wave have got past their stage. If half of a wave fail again, or nothing is
-// consuming, it returns ErrReplayStopped. Whenever it stops, every letter is
-// either replayed or still dead, so the same call continues it.
+// wave have got past the stage that they died at. If half of a wave fail again,
+// or nothing is consuming, it returns ErrReplayStopped. It does not wait for the
+// final wave. Whenever it stops, every letter is either replayed or still dead,
+// so the same call continues it.
 func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (sent int, err error) {
 	const dead = "c.state = 'dead'"
 	f.State = Dead
@@ -69,14 +70,19 @@ func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (sent in
 		step = int(min(max(o.Rate/10, 1), changeBatch))
 	}
 
+	if o.Progress == nil {
+		o.Progress = func(int, int) {}
+	}
+
 	total := len(refs)
+	o.Progress(0, total)
+	var previous, current trial
 	for size := firstWave; len(refs) > 0; size = min(4*size, largestWave) {
 		wave := refs[:min(size, len(refs))]
 		refs = refs[len(wave):]
 		watch := !o.Force && len(refs) > 0
-		var before trial
 		if watch {
-			if before, err = l.beginTrial(ctx, wave); err != nil {
+			if current, err = l.beginTrial(ctx, wave, o.From); err != nil {
 				return sent, err
 			}
 		}
@@ -88,17 +94,20 @@ func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (sent in
 				history = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif(@from, ''), c.stage), @detail))`, args)
 			if sent += n; err != nil {
 				return sent, err
-			} else if o.Progress != nil {
-				o.Progress(sent, total)
 			}
+			o.Progress(sent, total)
 			if o.Rate > 0 && sent < total && !outage.Sleep(ctx, time.Duration(float64(n)/o.Rate*float64(time.Second))-time.Since(began)) {
 				return sent, ctx.Err()
 			}
 		}
 		if watch {
-			if err := l.judge(ctx, before); err != nil {
-				return sent, err
+			// The previous wave may since have died at a later stage.
+			for _, t := range []trial{current, previous} {
+				if err := l.judge(ctx, t); err != nil {
+					return sent, err
+				}
 			}
+			previous = current
 		}
 	}
 	return sent, nil
@@ -121,16 +130,20 @@ func (l *Ledger) checkStage(ctx context.Context, refs []ref, stage string) error
 	return fmt.Errorf("the method %s has no stage %q; its stages are %q", method, stage, stages)
 }
 
-// A trial is a wave of letters, and how many stage runs each had committed before it.
+// A trial is a wave of letters, and how many stage runs each will have
+// committed once it is past the stage that it died at.
 type trial struct {
 	queues, ids []string
 	visits      []int32
 }
 
-func (l *Ledger) beginTrial(ctx context.Context, wave []ref) (t trial, err error) {
+func (l *Ledger) beginTrial(ctx context.Context, wave []ref, from string) (t trial, err error) {
 	if err := l.pool.QueryRow(ctx, `
-		select array_agg(c.queue), array_agg(c.id), array_agg(c.visit) from unnest($1::text[], $2::text[]) o (queue, id)
-		join lateack.casts c on c.id = o.id and c.queue = o.queue`, column(wave, refQueue), column(wave, refID),
+		select array_agg(c.queue), array_agg(c.id),
+			array_agg(c.visit + 1 + greatest(0, array_position(stages, c.stage) - array_position(stages, $3::text)))
+		from unnest($1::text[], $2::text[]) o (queue, id) join lateack.casts c on c.id = o.id and c.queue = o.queue,
+		lateral (select array(select jsonb_array_elements_text(pipelines -> c.method) from lateack.queues where name = c.queue)) p (stages)`,
+		column(wave, refQueue), column(wave, refID), from,
 	).Scan(&t.queues, &t.ids, &t.visits); err != nil {
 		return t, err
 	}
@@ -156,16 +169,16 @@ func (l *Ledger) judge(ctx context.Context, t trial) error {
 		var sample *string
 		if err := l.pool.QueryRow(ctx, `
 			select count(*) filter (where failed), count(*) filter (where open),
-				min(c.id || ' at stage ' || c.stage || ': ' || split_part(c.error, E'\n', 1)) filter (where failed)
+				min(c.id || ' at stage ' || c.stage || ': ' || split_part(coalesce(c.error, ''), E'\n', 1)) filter (where failed)
 			from unnest($1::text[], $2::text[], $3::int[]) o (queue, id, visit) join lateack.casts c on c.id = o.id and c.queue = o.queue,
 			lateral (select c.state in ('dead', 'failed') or c.ended_at is null and (c.attempt > 0 or c.state = 'retrying')) f (failed),
-			lateral (select not failed and c.ended_at is null and c.visit = o.visit) p (open)`,
+			lateral (select not failed and c.ended_at is null and c.visit < o.visit) p (open)`,
 			t.queues, t.ids, t.visits).Scan(&failed, &open, &sample); err != nil {
 			return err
 		}
 		switch {
 		case sample != nil && 2*failed >= len(t.ids):
-			return fmt.Errorf("%w: %d of the last %d letters failed again, such as %s", ErrReplayStopped, failed, len(t.ids), *sample)
+			return fmt.Errorf("%w: %d of a wave of %d letters failed again, such as %s", ErrReplayStopped, failed, len(t.ids), *sample)
 		case open == 0 || 2*(failed+open) < len(t.ids):
 			return nil
 		}

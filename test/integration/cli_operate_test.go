@@ -31,7 +31,7 @@ func TestCLIDeadLetters(t *testing.T) {
 	r.await(4, "dead")
 
 	cliWant(t, r.command("consumer dead replay a fine").Run(), 1, "replayed 1 dead letter", "it is done")
-	cliEqual(t, "output", r.do("consumer dead discard --key key-b --json"), "{\"discarded\":1}\n")
+	cliEqual(t, "output", r.do("consumer dead discard --key key-b --yes --json"), "{\"discarded\":1}\n")
 	r.do("publisher cast --method echo --id fine 2") // another body under a known id
 	r.await(3, "dead")
 	cliWant(t, r.command("consumer dead replay --all").Run(), 0, "replayed 2 dead letters", "Skipped 1 letter")

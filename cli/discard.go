@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lateack/lateack/ledger"
+)
+
+func discardCommand(s servers) *cobra.Command {
+	var yes bool
+	discard := func(ctx context.Context, l *ledger.Ledger, p *printer, f ledger.Filter) (err error) {
+		if f.IDs == nil && !yes {
+			if f.IDs, err = confirmDiscard(ctx, l, f); err != nil {
+				return err
+			}
+		}
+		n, err := l.Discard(ctx, f)
+		return p.report("discarded", n, "dead letter", err)
+	}
+	c := chosenLetters.bind(s, discard, &cobra.Command{
+		Use:   "discard --queue Q ID... | filters | --all",
+		Short: "End dead letters as cancelled, and delete their data for good",
+		Long: `End dead letters as cancelled, and delete their data for good; dead export makes
+a copy. Unless the letters are named by id, it asks first.`,
+		Example: `  consumer dead discard --queue tips tip-17
+  consumer dead discard --queue tips --cause 5d41402a`,
+		Args: func(c *cobra.Command, ids []string) error {
+			if err := refuseEmptyFlags(c.Flags()); err != nil || len(ids) > 0 || yes || isTerminal(os.Stdin) && isTerminal(os.Stderr) {
+				return err
+			}
+			return errors.New("discarding in bulk asks first, and there is no terminal to ask on; to go ahead, add --yes")
+		},
+	})
+	c.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	return c
+}
+
+// confirmDiscard returns the ids that the operator agreed to, so that a letter
+// that dies while the question is open stays.
+func confirmDiscard(ctx context.Context, l *ledger.Ledger, f ledger.Filter) ([]string, error) {
+	ids := []string{} // nil would select every letter
+	for c, err := range l.List(ctx, f) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, c.ID)
+	}
+	if len(ids) == 0 {
+		return ids, nil
+	}
+	fmt.Fprintf(escaper{os.Stderr}, "Discard %s of queue %s, and delete the data for good? [y/N] ", count(len(ids), "dead letter"), f.Queue)
+	answers := make(chan string, 1)
+	go func() { // a read of standard input cannot be interrupted, only abandoned
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is a no
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case <-ctx.Done():
+		note("")
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return ids, nil
+		}
+	}
+	return nil, errors.New("nothing was discarded")
+}
