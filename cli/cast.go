@@ -82,7 +82,9 @@ again with the same --batch runs nothing twice.`,
 			return err
 		}
 		defer pub.Close()
-		if file != "" {
+		if file != "" && flags.forOslo() {
+			return usagef(`with --file, each line names its own dialect: add "oslo": {} to it, and the context as "meta"`)
+		} else if file != "" {
 			return castFile(ctx, pub, p, file, name, flags.Message)
 		}
 		m, err := flags.message(ctx, args[0])
@@ -90,6 +92,9 @@ again with the same --batch runs nothing twice.`,
 			return err
 		}
 		if err := pub.Cast(ctx, m); err != nil {
+			if m.Target != nil { // another library's server may not recognise a repeat
+				return fmt.Errorf("the broker did not confirm the cast: %w", err)
+			}
 			return fmt.Errorf("the broker did not confirm the cast: %w\nTo try again without running it twice, pass --id %q", err, m.ID)
 		}
 		p.print(receipt{Queue: m.Queue, ID: m.ID}, func() { p.row(m.ID) })
@@ -134,6 +139,9 @@ waits for the same cast, or prints what it has come to.`,
 		if err != nil {
 			return err
 		}
+		if flags.oslo.Fanout {
+			return usagef("a call cannot go by fanout")
+		}
 		if timeout > 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%v have passed", timeout))
@@ -147,6 +155,8 @@ waits for the same cast, or prints what it has come to.`,
 				p.encode(end)
 			}
 			return errors.Join(fmt.Errorf("%s: %w", m.ID, err), p.flush())
+		} else if err != nil && m.Target != nil {
+			return fmt.Errorf("no ending came: %w", cmp.Or(context.Cause(ctx), err))
 		} else if err != nil {
 			return fmt.Errorf("no ending came: %w\nThe cast may still run. To wait for it again, pass --id %q", cmp.Or(context.Cause(ctx), err), m.ID)
 		}

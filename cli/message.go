@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -17,12 +18,16 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/duration"
+	"github.com/lateack/lateack/oslo"
 )
 
 // messageFlags is what the command line says of a message.
 type messageFlags struct {
 	lateack.Message
 	raw bool
+
+	dialect, context string
+	oslo             oslo.Target
 }
 
 func newMessageFlags(c *cobra.Command) *messageFlags {
@@ -36,7 +41,43 @@ func newMessageFlags(c *cobra.Command) *messageFlags {
 	flags.Var(&durationValue{to: &m.Delay}, "delay", "start no sooner than this from now, such as 90s or 3d")
 	flags.Var(deadlineValue{&m.Deadline}, "deadline", "fail if unfinished by then: a duration from now, or an RFC 3339 time")
 	flags.BoolVar(&m.raw, "raw", false, "send the data as it is, even if it is not JSON")
+	flags.StringVar(&m.dialect, "dialect", "", "send in the wire format of this RPC `library`: oslo, to which --queue is the topic")
+	flags.StringVar(&m.oslo.Exchange, "control-exchange", "", "for oslo: the servers' `exchange` (default openstack)")
+	flags.StringVar(&m.oslo.Server, "server", "", "for oslo: send to the server with this `name`")
+	flags.BoolVar(&m.oslo.Fanout, "fanout", false, "for oslo: cast to every server")
+	flags.StringVar(&m.context, "context", "", "for oslo: the request context, as a `JSON` object or @FILE")
 	return m
+}
+
+// forOslo reports whether any flag of that dialect was given.
+func (f *messageFlags) forOslo() bool {
+	return f.dialect != "" || f.context != "" || f.oslo != oslo.Target{}
+}
+
+// address gives m the target and the context that the flags name.
+func (f *messageFlags) address(ctx context.Context, m *lateack.Message) error {
+	switch {
+	case !f.forOslo():
+		return nil
+	case f.dialect == "":
+		return usagef("--control-exchange, --server, --fanout and --context need --dialect oslo")
+	case f.dialect != "oslo":
+		return usagef("unknown dialect %q; the only one is oslo", f.dialect)
+	case f.Group != "":
+		return usagef("an oslo.messaging request cannot have a group")
+	}
+	text, err := readArgument(ctx, cmp.Or(f.context, "{}"), false)
+	if err != nil {
+		return err
+	} else if err := checkJSON(text); err != nil {
+		return usagef("the context is not JSON: %v", err)
+	}
+	dec := json.NewDecoder(bytes.NewReader(text))
+	if dec.UseNumber(); dec.Decode(&m.Meta) != nil {
+		return usagef("the context must be a JSON object")
+	}
+	m.Target = f.oslo
+	return nil
 }
 
 // message returns the checked message, with an id, for the argument DATA or @FILE.
@@ -45,11 +86,12 @@ func (f *messageFlags) message(ctx context.Context, arg string) (m lateack.Messa
 	if m.ID == "" {
 		m.ID = strings.ToLower(rand.Text())
 	}
-	data := []byte(arg)
-	if path, ok := strings.CutPrefix(arg, "@"); ok {
-		if data, err = readData(ctx, path, f.raw); err != nil {
-			return m, err
-		}
+	if err := f.address(ctx, &m); err != nil {
+		return m, err
+	}
+	data, err := readArgument(ctx, arg, f.raw)
+	if err != nil {
+		return m, err
 	}
 	if m.Data = data; !f.raw {
 		if err := checkJSON(data); err != nil {
@@ -100,6 +142,14 @@ func openInput(path string) (*os.File, error) {
 		return nil, usageError{err}
 	}
 	return f, nil
+}
+
+// readArgument returns an argument's text, or for @FILE the file's.
+func readArgument(ctx context.Context, arg string, raw bool) ([]byte, error) {
+	if path, ok := strings.CutPrefix(arg, "@"); ok {
+		return readData(ctx, path, raw)
+	}
+	return []byte(arg), nil
 }
 
 func readData(ctx context.Context, path string, raw bool) ([]byte, error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/duration"
+	"github.com/lateack/lateack/oslo"
 )
 
 type message = lateack.Message
@@ -34,6 +35,7 @@ var fields = map[string]func(*message, json.RawMessage) error{
 	"after":       after,
 	"delay":       delay,
 	"deadline":    deadline,
+	"oslo":        osloTarget,
 }
 
 // Decode reads one object. Numbers stay exact, and a field that is null is left
@@ -113,6 +115,17 @@ func meta(m *message, v json.RawMessage) error {
 	if dec.Decode(&m.Meta) != nil {
 		return errors.New("it must be an object")
 	}
+	return nil
+}
+
+func osloTarget(m *message, v json.RawMessage) error {
+	var target oslo.Target
+	dec := json.NewDecoder(bytes.NewReader(v))
+	dec.DisallowUnknownFields()
+	if dec.Decode(&target) != nil {
+		return errors.New("it must be an object, with nothing but the strings exchange and server and the boolean fanout")
+	}
+	m.Target = target
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/oslo"
 )
 
 const whole = `{"queue":"q","exchange":"x","routing_key":"r","id":12345678901234567890123,"method":"m","key":"k","group":null,
@@ -20,9 +21,10 @@ func TestDecode(t *testing.T) {
 			Data: json.RawMessage(`{"n":0.10000000000000000001}`), Meta: map[string]any{"n": json.Number("9007199254740993")},
 			After: []string{"a", "2"}, Delay: 24 * time.Hour, Deadline: time.Date(2030, 1, 31, 12, 0, 0, 0, time.UTC),
 		},
-		"\uFEFF{}\r\n":                       {},
-		`{"data_base64":"AP8=","after":"a"}`: {Data: []byte{0, 255}, After: []string{"a"}},
-		`{"data_base64":""}`:                 {Data: []byte{}},
+		"\uFEFF{}\r\n":                           {},
+		`{"data_base64":"AP8=","after":"a"}`:     {Data: []byte{0, 255}, After: []string{"a"}},
+		`{"oslo":{"exchange":"x","server":"s"}}`: {Target: oslo.Target{Exchange: "x", Server: "s"}},
+		`{"data_base64":""}`:                     {Data: []byte{}},
 	} {
 		if got, err := Decode([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("Decode(%s) = %+v, %v; want %+v", text, got, err, want)
@@ -41,6 +43,7 @@ func TestDecodeRefuses(t *testing.T) {
 		`{"delay":5}`:                     "delay: \"5\" is not a duration",
 		`{"deadline":"tomorrow"}`:         "deadline: it must be a time",
 		`{"meta":[]}`:                     "meta: it must be an object",
+		`{"oslo":{"topic":"t"}}`:          "oslo: it must be an object",
 		`[]`:                              "must be a JSON object",
 		`{} {}`:                           "not valid JSON",
 		"{\"id\":\"\xff\"}":               "not valid UTF-8",

@@ -2,11 +2,14 @@
 package config
 
 import (
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/oslo"
 )
 
 // Load reads a file. The servers' URLs, the logger and the trace are left to the
@@ -56,7 +59,7 @@ const (
 )
 
 func queue(n node, taken names) lateack.Queue {
-	m := n.mapping("name", "pipelines", "slots", "bindings", "require_id", "dead_letter_exchange", "unknown_wait", "join_wait")
+	m := n.mapping("name", "pipelines", "slots", "bindings", "require_id", "dead_letter_exchange", "unknown_wait", "join_wait", "oslo")
 	q := lateack.Queue{
 		Name:               taken.add(m.need("name"), maxQueueName),
 		Slots:              m.get("slots").count(maxSlots),
@@ -80,5 +83,24 @@ func queue(n node, taken names) lateack.Queue {
 	for _, item := range m.need("pipelines").filledList("a pipeline") {
 		q.Pipelines = append(q.Pipelines, pipeline(item, methods).Build())
 	}
+	if settings := m.get("oslo"); settings.given() {
+		q.Dialect = osloServer(settings)
+		if _, err := q.Dialect.Sources(q.Name, slices.Sorted(maps.Keys(methods))); err != nil {
+			settings.fail("%v", err)
+		}
+	}
 	return q
+}
+
+func osloServer(n node) oslo.Server {
+	if isBlank(n.yaml) {
+		return oslo.Server{}
+	}
+	m := n.mapping("exchange", "server", "durable", "quorum")
+	return oslo.Server{
+		Exchange: m.get("exchange").name(lateack.MaxNameSize),
+		Server:   m.get("server").name(maxQueueName),
+		Durable:  m.get("durable").boolean(),
+		Quorum:   m.get("quorum").boolean(),
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/oslo"
 )
 
 const whole = `drain_timeout: 1m
@@ -23,6 +24,7 @@ queues:
     dead_letter_exchange: dlx
     unknown_wait: 1h
     join_wait: 2d
+    oslo: {exchange: heat, server: s, durable: true, quorum: true}
     bindings: [{exchange: x, kind: direct, routing_key: r}]
     pipelines:
       - method: m
@@ -60,6 +62,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			lateack.Config{DrainTimeout: time.Minute, Lease: 2 * time.Second, Retention: 720 * time.Hour, Queues: []lateack.Queue{{
 				Name: "q", Slots: 3, RequireID: true, DeadLetterExchange: "dlx", UnknownWait: time.Hour, JoinWait: 48 * time.Hour,
 				Bindings: []lateack.Binding{{Exchange: "x", Kind: "direct", RoutingKey: "r"}},
+				Dialect:  oslo.Server{Exchange: "heat", Server: "s", Durable: true, Quorum: true},
 			}}},
 			"m", true, lateack.Retry{Attempts: 4, Initial: 2 * time.Second}, []string{"z", "y"},
 			lateack.Retry{Attempts: 5, Initial: 2 * time.Second, Max: time.Minute, For: 24 * time.Hour}, 30 * time.Second, 5 * time.Second, true,
@@ -67,6 +70,13 @@ func TestEveryKeyIsRead(t *testing.T) {
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", form, got, want)
 		}
+	}
+}
+
+func TestOsloMethodsAreChecked(t *testing.T) {
+	_, err := parse("f.yaml", []byte("queues:\n- name: q\n  oslo:\n  pipelines: [{method: m@1, stages: [{name: a, output: .id}]}]"))
+	if want := `f.yaml:3: oslo: the method "m@1" is not of the form`; err == nil || !strings.HasPrefix(err.Error(), want) {
+		t.Errorf("got %v, want %s", err, want)
 	}
 }
 
@@ -143,7 +153,7 @@ func TestBrokenFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"# nothing\n":                            `^f:1: the file is empty`,
 		"- a":                                    `^f:1: the file: it must be a mapping; the keys are queues`,
-		whole + "---\nlease: 1s":                 `^f:28: a second YAML document`,
+		whole + "---\nlease: 1s":                 `^f:29: a second YAML document`,
 		"queues:\n  - name: a\n\tslots: 1\n":     `^f:3: .*not tabs`,
 		"queues:\n  - name: a\n\n   slots: 1\n#": `^f:4: not valid YAML`,
 		"queues:\n\n  - {name: ${Q}}\n\n#":       `^f:3: .*single quotes`,
