@@ -8,7 +8,7 @@ COPY . .
 FROM source AS test
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        rabbitmq-server postgresql pgbouncer amqp-tools python3-pika python3-oslo.messaging procps \
+        rabbitmq-server postgresql pgbouncer amqp-tools python3-pika python3-oslo.messaging chromium procps \
     && rm -rf /var/lib/apt/lists/*
 CMD ["./dev", "test"]
 

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"html/template"
 	"net/http"
 	"regexp"
 	"strings"
@@ -35,7 +36,10 @@ type Config struct {
 	Prefix string
 }
 
-type dashboard struct{ Config }
+type dashboard struct {
+	Config
+	templates *template.Template
+}
 
 var prefixSyntax = regexp.MustCompile(`^(/[\w~-][\w.~-]*)*$`)
 
@@ -51,7 +55,36 @@ func New(cfg Config) (http.Handler, error) {
 	case strings.TrimSpace(cfg.Token) != cfg.Token:
 		return nil, errors.New("dashboard: the token starts or ends with white space")
 	}
-	d := &dashboard{cfg}
+	d := &dashboard{Config: cfg}
+	var err error
+	if d.templates, err = template.New("").Funcs(d.funcs()).ParseFS(web, "web/*.html"); err != nil {
+		return nil, fmt.Errorf("dashboard: %w", err)
+	}
+	return d.guard(d.routes()), nil
+}
+
+// routes keeps users' names in the query, where no browser or proxy tidies their
+// slashes and dots away.
+func (d *dashboard) routes() http.Handler {
 	mux := http.NewServeMux()
-	return d.guard(mux), nil
+	for path, show := range map[string]func(*http.Request, ledger.Filter) (page, error){
+		"{$}": d.overview, "casts": d.list, "search": d.search, "cast": d.cast, "dead": d.causes, "discard": d.confirmDiscard,
+		"": func(*http.Request, ledger.Filter) (page, error) {
+			return page{}, refusal{http.StatusNotFound, "There is no such page."}
+		},
+	} {
+		mux.Handle("GET "+d.Prefix+"/"+path, d.handle(d.showing(show)))
+	}
+	for path, act := range map[string]handler{
+		"replay": d.replay, "discard": d.discard, "retry": d.retry, "cancel": d.cancel,
+		"pause": d.setPaused(true), "resume": d.setPaused(false),
+	} {
+		mux.Handle("POST "+d.Prefix+"/"+path, d.handle(act))
+	}
+	for _, name := range []string{"style.css", "icon.svg"} {
+		mux.HandleFunc("GET "+d.Prefix+"/"+name, func(w http.ResponseWriter, r *http.Request) {
+			http.ServeFileFS(w, r, web, "web/"+name)
+		})
+	}
+	return mux
 }

@@ -1,0 +1,97 @@
+package dashboard
+
+import (
+	"bytes"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/lateack/lateack/ledger"
+)
+
+// funcs all return plain strings, so that html/template escapes every one.
+func (d *dashboard) funcs() template.FuncMap {
+	return template.FuncMap{
+		"link": d.link, "filterLink": d.filterLink, "conditions": conditions,
+		"writable":   func() bool { return !d.ReadOnly },
+		"liveStates": func() []ledger.State { return liveStates },
+		"allStates":  func() []ledger.State { return allStates },
+		"number":     number, "plural": plural, "clip": clip, "document": document,
+		"age":   func(t time.Time) string { return span(time.Since(t)) },
+		"ago":   ago,
+		"stamp": func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+		"clock": func(t time.Time) string { return t.UTC().Format("Jan 2 15:04:05.000") },
+	}
+}
+
+func number(n int) string {
+	s := strconv.Itoa(n)
+	for i := len(s) - 3; i > 0; i -= 3 {
+		s = s[:i] + "," + s[i:]
+	}
+	return s
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+func span(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%d s", max(d, 0)/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%d h", d/time.Hour)
+	}
+	return fmt.Sprintf("%d days", d/(24*time.Hour))
+}
+
+func ago(t time.Time) string {
+	if ahead := time.Until(t); ahead >= time.Second {
+		return "in " + span(ahead)
+	}
+	return span(time.Since(t)) + " ago"
+}
+
+// clip shortens text to about n bytes.
+func clip(n int, text string) string {
+	if len(text) <= n {
+		return text
+	}
+	return strings.ToValidUTF8(text[:n], "") + "…"
+}
+
+const maxDocument = 64 << 10
+
+// document lays out saved bytes for reading: as indented JSON, as text, or in hex.
+func document(data []byte) string {
+	const cut = "\n\nThis is the start of %s; consumer show prints them all."
+	text, limit := string(data), maxDocument
+	// Indenting costs lines times depth, and users choose the depth.
+	opens := int64(strings.Count(text, "[") + strings.Count(text, "{"))
+	cheap := opens*(2*opens+int64(strings.Count(text, ","))) < 1<<22
+	var indented bytes.Buffer
+	switch {
+	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
+		limit = maxDocument / 16
+		text = hex.Dump(data[:min(len(data), limit)])
+	case len(data) > limit:
+		text = clip(limit, text)
+	case cheap && json.Indent(&indented, data, "", "  ") == nil && indented.Len() < 4*limit:
+		text = indented.String()
+	}
+	if len(data) > limit {
+		text += fmt.Sprintf(cut, plural(len(data), "byte"))
+	}
+	return text
+}

@@ -1,0 +1,150 @@
+package dashboard
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/lateack/lateack/ledger"
+)
+
+const readyTimeout = 2 * time.Second
+
+type overview struct {
+	Window  window
+	Windows []window
+	Totals  map[ledger.State]int
+	// Ready is nil if the broker was not asked, or did not answer for every queue.
+	Ready  *int
+	Plots  []plot
+	Causes []ledger.Cause
+	Queues []queue
+}
+
+type queue struct {
+	ledger.QueueStatus
+	Ready      *int
+	ReadyError error
+	Slots      int
+	// OldestWait is when the cast that has waited longest began to. Dead letters do not count.
+	OldestWait time.Time
+	Methods    []pipeline
+}
+
+type pipeline struct {
+	Method string
+	Stages []stage
+}
+
+type stage struct {
+	Name string
+	// Unknown marks a stage that casts are at, and that the latest consumer does not have.
+	Unknown bool
+	Counts  map[ledger.State]int
+}
+
+// Class is the state that most needs an operator's eye.
+func (s stage) Class() ledger.State {
+	for _, state := range []ledger.State{ledger.Dead, ledger.Retrying, ledger.Running} {
+		if s.Counts[state] > 0 {
+			return state
+		}
+	}
+	return ""
+}
+
+// overview shows every queue, or the filter's.
+func (d *dashboard) overview(r *http.Request, f ledger.Filter) (page, error) {
+	ctx := r.Context()
+	o := overview{Windows: windows, Totals: map[ledger.State]int{}}
+	o.Window = windows[max(0, slices.IndexFunc(windows, func(w window) bool { return w.Name == r.FormValue("window") }))]
+	statuses, err := d.Ledger.Status(ctx)
+	if err != nil {
+		return page{}, err
+	}
+	for _, s := range statuses {
+		if f.Queue == "" || s.Queue == f.Queue {
+			o.Queues = append(o.Queues, newQueue(s))
+			for _, c := range s.Counts {
+				o.Totals[c.State] += c.Casts
+			}
+		}
+	}
+	title := "Overview"
+	if f.Queue != "" {
+		if title = f.Queue; len(o.Queues) == 0 {
+			return page{}, refusal{http.StatusNotFound, fmt.Sprintf("No consumer has served a queue named %q.", f.Queue)}
+		}
+	}
+	start := o.Window.start(time.Now())
+	minutes, err := d.Ledger.Activity(ctx, start)
+	if err != nil {
+		return page{}, err
+	}
+	o.Plots = plots(o.Window, start, slices.DeleteFunc(minutes, func(m ledger.Minute) bool { return f.Queue != "" && m.Queue != f.Queue }))
+	if o.Causes, err = d.Ledger.Causes(ctx, ledger.Filter{Queue: f.Queue, Limit: 3}); err != nil {
+		return page{}, err
+	}
+	if d.Ready != nil {
+		o.Ready = d.askBroker(ctx, o.Queues)
+	}
+	return page{Template: "overview", Title: title, Data: o}, nil
+}
+
+// askBroker fills in what is ready on each queue, and returns the sum if it got them all.
+func (d *dashboard) askBroker(ctx context.Context, queues []queue) *int {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	sum, whole := 0, true
+	for i := range queues {
+		q := &queues[i]
+		n, err := d.Ready(ctx, q.Queue)
+		if err != nil {
+			q.ReadyError, whole = err, false
+			continue
+		}
+		q.Ready, sum = &n, sum+n
+	}
+	if !whole {
+		return nil
+	}
+	return &sum
+}
+
+func newQueue(s ledger.QueueStatus) queue {
+	q := queue{QueueStatus: s}
+	for _, c := range s.Consumers {
+		q.Slots += c.Slots
+	}
+	methods := map[string][]stage{}
+	for method, names := range s.Pipelines {
+		for _, name := range names {
+			methods[method] = append(methods[method], stage{Name: name, Counts: map[ledger.State]int{}})
+		}
+	}
+	for _, c := range s.Counts {
+		i := slices.IndexFunc(methods[c.Method], func(s stage) bool { return s.Name == c.Stage })
+		if i < 0 {
+			i = len(methods[c.Method])
+			methods[c.Method] = append(methods[c.Method], stage{Name: c.Stage, Unknown: c.Stage != "", Counts: map[ledger.State]int{}})
+		}
+		methods[c.Method][i].Counts[c.State] += c.Casts
+		if c.State != ledger.Running && c.State != ledger.Dead && (q.OldestWait.IsZero() || c.Oldest.Before(q.OldestWait)) {
+			q.OldestWait = c.Oldest
+		}
+	}
+	// Senders choose method names, so the unknown ones are capped.
+	unknown := 0
+	for _, method := range slices.Sorted(maps.Keys(methods)) {
+		if s.Pipelines[method] == nil {
+			if unknown++; unknown > 20 {
+				continue
+			}
+		}
+		q.Methods = append(q.Methods, pipeline{method, methods[method]})
+	}
+	return q
+}
