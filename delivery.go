@@ -28,6 +28,8 @@ type delivery struct {
 	caller string // where this message's sender waits for a reply, if it does
 	// nameless is set if the broker's copy lacks the id that the cast was given.
 	nameless bool
+	// unrecorded is set if the ledger may not have the cast at all.
+	unrecorded bool
 
 	record
 	plan     *plan // nil if the method is unknown
@@ -120,6 +122,7 @@ func (d *delivery) take() verdict {
 			d.observe(d.cfg.Trace.Committed, ledger.Running)
 			return verdict{}
 		case known == nil:
+			d.unrecorded = true
 			return d.unwritten(err)
 		case !known.Conflict:
 			return d.leave(known)
@@ -137,6 +140,9 @@ func (d *delivery) identify() verdict {
 	d.id = newID()
 	if d.source == homeQueue && d.broker.Publish(d.writes, brokerPatience, d.copy())[0] == nil {
 		return verdict{action: ack}
+	}
+	if d.from.Lost() { // it comes again, and is given another id
+		return verdict{action: requeue}
 	}
 	// The copy may yet arrive, so the ledger takes this message under the same id.
 	d.from.MessageId, d.nameless = d.id, true
@@ -261,7 +267,7 @@ func (d *delivery) unwritten(err error) verdict {
 		return verdict{action: ack}
 	case errors.Is(err, ledger.ErrCancelled):
 		return d.cancel()
-	case d.writes.Err() != nil:
+	case d.writes.Err() != nil || errors.Is(err, ledger.ErrRerun):
 		return verdict{action: requeue}
 	}
 	d.logger().Warn("nothing was committed", zap.Error(err))
@@ -292,6 +298,10 @@ func (d *delivery) handBack(wait time.Duration) bool {
 		if setStageHeaders(m.Headers, d.at); d.broker.Publish(d.writes, brokerPatience, m)[0] == nil {
 			return true
 		}
+	}
+	if d.unrecorded { // the outbox sends only what the ledger has
+		outage.Sleep(d.intake, busyWait)
+		return false
 	}
 	return d.session.Resend(d.writes, d.Name, d.id, wait) == nil
 }

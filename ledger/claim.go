@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -100,8 +101,8 @@ var (
 	ErrCancelled = errors.New("the cast was cancelled")
 	// ErrRefused means that Postgres will never take this data.
 	ErrRefused = errors.New("the ledger cannot store it")
-	// ErrRerun means that a transactional stage did not commit, through no fault of its own.
-	ErrRerun = errors.New("the stage's transaction was interrupted")
+	// ErrRerun means that a claim or a transactional stage did not commit, through no fault of its own.
+	ErrRerun = errors.New("the transaction was interrupted")
 )
 
 // found is a cast's row as a resume saw it.
@@ -112,6 +113,7 @@ type found struct {
 
 // Claim records the arrival if it is new, and claims its cast unless it has
 // ended, is dead, held or not due, or has a live owner: then the error is an *[Unclaimed].
+// It gives up with ErrRerun when Postgres has been away for a lease.
 func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 	sum := sha256.Sum256(a.Body)
 	a.digest = sum[:16]
@@ -119,6 +121,8 @@ func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 	s.mu.Lock()
 	s.claims[c.token] = c
 	s.mu.Unlock()
+	ctx, stop := c.watch(ctx, true)
+	defer stop(nil)
 
 	for known := a.Known; ; known = !known {
 		o := &op{kind: opInsert, ref: ref{a.Queue, a.ID}, token: c.token, arrival: &a, size: len(a.Body) + len(a.Envelope)}
@@ -127,7 +131,7 @@ func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 		}
 		if err := s.write(ctx, o); err != nil {
 			c.Close()
-			return nil, err
+			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 		switch {
 		case o.applied && known:
@@ -282,7 +286,8 @@ func (c *Claim) Interrupted() error {
 	return c.interrupted
 }
 
-// interrupt ends the current try. ErrRerun concerns only a transaction; any other cause is for good.
+// interrupt ends the current try. ErrRerun concerns only a transaction; any other cause is for good,
+// and waits for the first try if the claim's answer is still on its way.
 func (c *Claim) interrupt(cause error) {
 	c.s.mu.Lock()
 	defer c.s.mu.Unlock()
@@ -290,7 +295,7 @@ func (c *Claim) interrupt(cause error) {
 	if !rerun {
 		c.interrupted = cause
 	}
-	if c.stop != nil && (!rerun || c.inTx) {
+	if c.stop != nil && (rerun && c.inTx || !rerun && c.granted) {
 		c.stop(cause)
 	}
 }
@@ -301,12 +306,12 @@ func (s *Session) claim(token int64) *Claim {
 	return s.claims[token]
 }
 
-// granted returns the claims that are known to have been committed.
-func (s *Session) granted() (claims []*Claim) {
+// open returns the claims that have not been closed, or only those known to have been committed.
+func (s *Session) open(onlyGranted bool) (claims []*Claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.claims {
-		if c.granted {
+		if c.granted || !onlyGranted {
 			claims = append(claims, c)
 		}
 	}

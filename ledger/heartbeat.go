@@ -19,7 +19,9 @@ func (s *Session) heartbeat(ctx context.Context) {
 	for {
 		err := s.beatOnOneConnection(ctx, tracker)
 		if s.health.failed() > s.cfg.Lease {
-			for _, c := range s.granted() {
+			// Others may still reach Postgres, so leave them the work that has not started.
+			s.cfg.OnPause(s.queues)
+			for _, c := range s.open(false) {
 				c.interrupt(ErrRerun)
 			}
 		}

@@ -26,7 +26,8 @@ type SessionConfig struct {
 	Lease  time.Duration
 	Queues map[string]Served
 	Logger *zap.Logger
-	// OnPause is told at every heartbeat which queues are paused.
+	// OnPause is told at every heartbeat which queues are paused: all of them,
+	// once Postgres has been away for a lease.
 	OnPause func(queues []string)
 }
 

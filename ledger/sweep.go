@@ -33,7 +33,7 @@ func (s *Session) chore(ctx context.Context, queue func(*pgx.Batch)) error {
 // claims with the ledger: a try whose claim is gone is interrupted, and a claim
 // that was committed after we had given up on it is released.
 func (s *Session) Reconcile(ctx context.Context) error {
-	believed, owned := s.granted(), map[int64]bool{}
+	believed, owned := s.open(true), map[int64]bool{}
 	if err := s.chore(ctx, func(b *pgx.Batch) {
 		var token int64
 		each(b.Queue(`select token from lateack.casts where queue = any($1) and state = 'running' and ended_at is null and owner = $2`,
