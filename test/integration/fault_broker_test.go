@@ -7,6 +7,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -47,6 +48,18 @@ func faultTLS(r *faultRig, certs string, port int) {
 	cfg := r.local(1, faultNap[any](time.Millisecond))
 	cfg.BrokerURL = trusting + "&certfile=" + certs + "/client.pem&keyfile=" + certs + "/client.key"
 	r.run(cfg)
+
+	pair, err := tls.LoadX509KeyPair(certs+"/client.pem", certs+"/client.key")
+	r.must(err)
+	ca, err := os.ReadFile(certs + "/ca.pem")
+	r.must(err)
+	own := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool()}
+	own.RootCAs.AppendCertsFromPEM(ca)
+	second := cfg
+	second.BrokerURL, second.BrokerTLS = plain, own
+	r.run(second)
+	equal(r.t, "the server name in the caller's settings", own.ServerName, "")
+
 	cast := func(url string, timeout time.Duration) error {
 		pub, err := lateack.NewPublisher(lateack.PublisherConfig{BrokerURL: url, Queue: r.queue, Timeout: timeout})
 		r.must(err)
@@ -58,8 +71,6 @@ func faultTLS(r *faultRig, certs string, port int) {
 	}
 	if err := cast(trusting, 2*time.Second); err == nil {
 		r.t.Error("a publisher with no certificate was let in")
-	} else {
-		r.t.Log(err)
 	}
 	r.must(cast(cfg.BrokerURL, 0))
 	r.done("a")

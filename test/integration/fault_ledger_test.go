@@ -179,3 +179,38 @@ func TestFaultIdleSessionTimeout(t *testing.T) {
 	r.done("a")
 	equal(t, "runs", runs.get("long"), 1)
 }
+
+// The outbox sends only what the ledger has, so it cannot stand in for a copy of this message.
+func TestFaultAMessageThatNeitherServerTakesStaysOnTheBroker(t *testing.T) {
+	r := faultNew(t)
+	_, err := r.Channel().QueueDeclare(r.queue+".retry.500ms", true, false, false, false, nil) // not as a delay queue must be
+	r.must(err)
+	var seen tally
+	cfg := r.local(1, stage("s", succeed))
+	cfg.Trace.Commit = func(lateack.Event) { seen.add("claims") }
+	cfg.Trace.Ack = func(lateack.Event) { seen.add("acks") }
+	r.run(cfg)
+	r.exec(`alter table lateack.casts add constraint refuses_all check (false)`)
+	r.cast(lateack.Message{ID: "a"})
+	testenv.Eventually(t, "the delivery to be settled", func() bool { return seen.get("claims")+seen.get("acks") > 1 })
+	if seen.get("acks") > 0 {
+		t.Fatal("the message was acked")
+	}
+	r.exec(`alter table lateack.casts drop constraint refuses_all`)
+	r.done("a")
+}
+
+func TestFaultAConsumerWithoutPostgresLeavesTheWorkToOthers(t *testing.T) {
+	r := faultNew(t)
+	direct := r.proxied()
+	isolated := r.worker("isolated")
+	r.pg.BlackHole()
+	ids := r.castPlain("c", 8)
+	testenv.Eventually(t, "it to fill its slots or give up", func() bool { return r.Ready(r.queue) < 8 || strings.Contains(isolated.Stderr(), "paused") })
+	direct()
+	other := r.worker("other")
+	r.doneOnce(ids...)
+	faultTerminate(t, other)
+	r.pg.Heal()
+	r.doneOnce(r.castPlain("later", 4)...)
+}

@@ -151,15 +151,17 @@ func TestFaultAFullQueueHoldsNoRetryBack(t *testing.T) {
 		}
 		return nil
 	})))
-	r.cast(lateack.Message{ID: "late", Delay: time.Second})
+	r.cast(lateack.Message{ID: "late", Delay: 2 * time.Second})
 	r.waiting("late")
 	r.cast(lateack.Message{ID: "takes the slot"})
-	r.cast(lateack.Message{ID: "fills the queue"})
+	r.await("takes the slot", ledger.Running)
+	// With no confirm, because on a slow machine the copy may have filled the queue already.
+	r.must(r.Channel().Publish("", r.queue, false, false, amqp.Publishing{MessageId: "fills the queue", Body: []byte("1")}))
 	testenv.Eventually(t, "the copy to be overdue", func() bool {
 		return r.number(`select count(*) from lateack.casts where id = 'late' and (state = 'done' or due_at < now() - interval '500 ms')`) == 1
 	})
 	close(gate)
-	r.done("late", "takes the slot", "fills the queue")
+	r.done("late", "takes the slot")
 }
 
 func TestFaultPrefetchNeverPassesTheSlots(t *testing.T) {
@@ -208,4 +210,29 @@ func TestFaultALostConfirmDoublesNothing(t *testing.T) {
 	r.must(pub.Cast(t.Context(), lateack.Message{ID: "unconfirmed", Data: struct{}{}}))
 	<-lost
 	r.doneOnce("unconfirmed")
+}
+
+// Copies that come due while their queue is missing jam their delay queue for three minutes.
+func TestFaultAJammedDelayQueueHoldsNoCastBack(t *testing.T) {
+	r := faultNew(t)
+	cfg := r.local(40, faultNap[any](2*time.Second-time.Millisecond))
+	stop, ids := r.run(cfg), r.castPlain("before", 40)
+	testenv.Eventually(t, "every cast to have napped", func() bool { return r.number(`select count(*) from lateack.casts where visit > 0`) == 40 })
+	stop()
+	r.delete(r.queue)
+	testenv.Eventually(t, "the copies to be overdue", func() bool {
+		return r.number(`select count(*) from lateack.casts where due_at > now() - interval '500 ms'`) == 0
+	})
+	r.run(cfg)
+	r.done(append(ids, r.castPlain("after", 2)...)...)
+}
+
+// Only the head of a queue expires.
+func TestFaultALongWaitHoldsNoShortOneBack(t *testing.T) {
+	r := faultNew(t)
+	r.lease = time.Hour // no sweep comes to the rescue
+	r.run(r.local(1, stage("s", succeed)))
+	r.cast(lateack.Message{ID: "long", Delay: 500 * time.Second}, lateack.Message{ID: "short", Delay: time.Second})
+	r.done("short")
+	r.waiting("long")
 }

@@ -73,12 +73,6 @@ func TestFaultASilentConsumerIsTakenOverAndCommitsNothing(t *testing.T) {
 			direct := r.proxied()
 			victim := r.worker("victim")
 			ids := victim.hold()
-			if strings.Contains(name, "alone") { // or its free slots would take the copies that the heir needs
-				for _, id := range []string{"filler-1", "filler-2"} {
-					r.cast(lateack.Message{ID: id, Data: map[string]string{"Hold": "plain"}})
-					victim.says("start " + id + " plain")
-				}
-			}
 			direct()
 			heir := r.worker("heir")
 
