@@ -86,7 +86,8 @@ func (e *envelope) redact(text string) string {
 		switch s := secret.(type) {
 		case string:
 			if len(s) >= 4 && secret != shown {
-				text = strings.ReplaceAll(text, s, "***")
+				quoted, _ := marshal(s) // as it is in a cause that holds JSON
+				text = strings.NewReplacer(string(quoted[1:len(quoted)-1]), "***", s, "***").Replace(text)
 			}
 		case map[string]any:
 			other, _ := shown.(map[string]any)
