@@ -58,7 +58,7 @@ func castFile(ctx context.Context, pub *lateack.Publisher, out *printer, path, n
 		b.source = "standard input"
 	}
 	defaults.ID = b.name
-	if err := checkMessage(defaults); err != nil {
+	if err := defaults.Check(); err != nil {
 		return usageError{err}
 	}
 	file, err := openInput(path)
@@ -124,7 +124,7 @@ func (b *batch) parse(l line, n int) entry {
 	if e.After == nil {
 		e.After = d.After
 	}
-	e.err = checkMessage(e.Message)
+	e.err = e.Check()
 	return e
 }
 

@@ -99,7 +99,7 @@ func (f *messageFlags) message(ctx context.Context, arg string) (m lateack.Messa
 		}
 		m.Data = json.RawMessage(data)
 	}
-	if err := checkMessage(m); err != nil {
+	if err := m.Check(); err != nil {
 		return m, usageError{err}
 	}
 	return m, nil
@@ -116,20 +116,6 @@ func checkJSON(data []byte) error {
 		return fmt.Errorf("%w, at byte %d", err, syntax.Offset)
 	}
 	return err
-}
-
-// checkMessage reports why a publisher would refuse m, and sends nothing. A
-// publisher with no broker checks a message before it fails for want of one.
-func checkMessage(m lateack.Message) error {
-	ctx := context.Background()
-	offline, err := lateack.NewPublisher(lateack.PublisherConfig{})
-	if err != nil {
-		return err
-	}
-	if err := offline.Cast(ctx, m); !errors.Is(err, offline.Cast(ctx, lateack.Message{Queue: "q", ID: "id"})) {
-		return err
-	}
-	return nil
 }
 
 // openInput opens a file, or standard input for "-".

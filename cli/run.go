@@ -8,11 +8,13 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/config"
 	"github.com/lateack/lateack/ledger"
+	"github.com/lateack/lateack/telemetry"
 )
 
 func runCommand(s servers) *cobra.Command {
@@ -24,10 +26,10 @@ func runCommand(s servers) *cobra.Command {
 SIGTERM or Ctrl-C stops intake, lets running stages commit, returns the rest to
 the broker and exits 0. The drain timeout, or a second signal, cancels the stages
 that are still running; another consumer resumes them.`,
-		Example: "  consumer run --config lateack.yaml",
+		Example: "  consumer run --config lateack.yaml\n  consumer run --config lateack.yaml --listen 127.0.0.1:8080",
 		Args:    noArgs,
 	}
-	load, level := configFlag(c, s.Config), "info"
+	load, level, w := configFlag(c, s.Config), "info", siteFlags(c, "")
 	if s.Logger == nil {
 		c.Flags().StringVar(&level, "log-level", level, "the least `level` to log: debug, info, warn or error")
 		complete(c, "log-level", "debug", "info", "warn", "error")
@@ -47,13 +49,40 @@ that are still running; another consumer resumes them.`,
 			return errNoDatabase
 		}
 		cfg.Logger = cmp.Or(cfg.Logger, newLogger(least))
-		consumer, err := lateack.NewConsumer(cfg)
-		if err != nil {
-			return usageError{err}
-		}
-		return serve(c.Context(), consumer)
+		return s.run(c.Context(), cfg, w)
 	}
 	return c
+}
+
+func (s servers) run(ctx context.Context, cfg lateack.Config, w *site) error {
+	flush, err := exportTraces(ctx, &cfg)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	if w.address != "" {
+		if err := telemetry.Metrics(&cfg.Trace, w.registry); err != nil {
+			return err
+		}
+	}
+	consumer, err := lateack.NewConsumer(cfg)
+	if err != nil {
+		return usageError{err}
+	}
+	if w.address != "" {
+		l, err := s.openLedger()
+		if err != nil {
+			return err
+		}
+		defer l.Close()
+		address, stop, err := w.open(s, l, func(context.Context) error { return consumer.Ready() })
+		if err != nil {
+			return err
+		}
+		defer stop()
+		cfg.Logger.Info("listening", zap.String("url", "http://"+address.String()+"/"))
+	}
+	return serve(ctx, consumer)
 }
 
 // serve drains at the first signal, which ends ctx, and aborts at the second. A

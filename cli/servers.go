@@ -34,19 +34,27 @@ func serversOf(cfg lateack.Config) servers {
 	return servers{cfg}
 }
 
+func (s servers) openLedger() (*ledger.Ledger, error) {
+	url := s.DatabaseURL
+	if url == "" && s.Pool != nil {
+		url = s.Pool.Config().ConnString()
+	} else if url == "" {
+		return nil, errNoDatabase
+	}
+	l, err := ledger.Open(url)
+	if err != nil {
+		return nil, usagef("DATABASE_URL: %w", err)
+	}
+	return l, nil
+}
+
 // withLedger makes the body of a command that needs the ledger. Only the first
 // answer has a time limit, since a long list or replay is no outage.
 func (s servers) withLedger(run func(ctx context.Context, l *ledger.Ledger, args []string) error) func(*cobra.Command, []string) error {
 	return func(c *cobra.Command, args []string) error {
-		url := s.DatabaseURL
-		if url == "" && s.Pool != nil {
-			url = s.Pool.Config().ConnString()
-		} else if url == "" {
-			return errNoDatabase
-		}
-		l, err := ledger.Open(url)
+		l, err := s.openLedger()
 		if err != nil {
-			return usagef("DATABASE_URL: %w", err)
+			return err
 		}
 		defer l.Close()
 		ctx := c.Context()

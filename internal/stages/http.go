@@ -18,6 +18,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"go.opentelemetry.io/otel/propagation"
+
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/jq"
 )
@@ -131,6 +133,7 @@ func (h *HTTP) request(ctx context.Context, doc document) (*http.Request, error)
 		return nil, blame(ctx, "url", err)
 	}
 	header := http.Header{"Idempotency-Key": {doc["idempotency_key"].(string)}, "User-Agent": {"lateack"}}
+	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(header))
 	for name, t := range h.Headers {
 		text, ok, err := doc.text(ctx, "header "+name, t)
 		if err = cmp.Or(err, blame(ctx, "header "+name, CheckHeaderValue(text))); err != nil {

@@ -1,0 +1,36 @@
+# Example Prometheus rules. Every process reports the ledger's gauges, hence max.
+groups:
+  - name: lateack
+    rules:
+      - alert: LateackDeadLetters
+        expr: max by (queue) (lateack_casts{state="dead"}) > 0
+        for: 5m
+        annotations:
+          summary: "Dead letters: run consumer dead causes --queue {{ $labels.queue }}"
+      - alert: LateackNoConsumer
+        expr: max by (queue) (lateack_slots) == 0
+        for: 2m
+        annotations:
+          summary: "Nothing serves {{ $labels.queue }}"
+      - alert: LateackBacklogGrowing
+        expr: max by (queue) (lateack_broker_ready) > 1000 and max by (queue) (deriv(lateack_broker_ready[10m])) > 0
+        for: 15m
+        annotations:
+          summary: "{{ $labels.queue }} gets casts faster than it finishes them"
+      - alert: LateackStageFailing
+        expr: |
+          sum by (queue, method, stage) (rate(lateack_stage_duration_seconds_count{outcome="error"}[5m]))
+            / sum by (queue, method, stage) (rate(lateack_stage_duration_seconds_count[5m])) > 0.5
+        for: 10m
+        annotations:
+          summary: "Most tries of {{ $labels.method }} {{ $labels.stage }} fail"
+      - alert: LateackStillPaused
+        expr: max by (queue) (lateack_paused) == 1
+        for: 1h
+        annotations:
+          summary: "{{ $labels.queue }} has been paused for an hour"
+      - alert: LateackLedgerDown
+        expr: max(lateack_ledger_up) == 0 or absent(lateack_ledger_up)
+        for: 2m
+        annotations:
+          summary: No lateack process can read the ledger
