@@ -1,0 +1,130 @@
+package integration_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/ledger"
+)
+
+type opsStatus struct {
+	ledger.QueueStatus
+	Ready      int
+	OldestWait time.Time `json:"oldest_wait"`
+}
+
+func TestOpsPauseIsFleetWideAndDurable(t *testing.T) {
+	r := cliNew(t)
+	awaitSubscribers := func(n int) {
+		testenv.Eventually(t, "the broker's count of subscribers", func() bool {
+			ch := r.Channel()
+			defer ch.Close()
+			q, err := ch.QueueDeclarePassive(r.queue, true, false, false, false, nil)
+			return err == nil && q.Consumers == n
+		})
+	}
+	fleet := []*testenv.Process{r.serve(), r.serve()}
+	awaitSubscribers(2)
+	r.do("publisher cast --method gated --id running {}")
+	cliAwaitText(t, r.runs, "gate")
+
+	cliWant(t, r.consumer("pause", "--queue", "misspelt").Run(), 1, "no consumer has served")
+	cliEqual(t, "output", r.do("consumer pause"), "paused "+r.queue+"\n")
+	for _, p := range fleet {
+		cliAwaitText(t, p.Stderr, "paused")
+	}
+	r.write("open", "")
+	r.await(1, "done")
+	awaitSubscribers(0) // only now: the broker may count a cancelled one until its deliveries are settled
+	r.do("publisher cast --method echo --id waiting {}")
+	for _, p := range fleet {
+		p.Kill()
+	}
+
+	cliAwaitText(t, r.serve().Stderr, "paused")
+	// A second heartbeat shows that the new consumer has had time to subscribe.
+	testenv.Eventually(t, "a further heartbeat", func() bool {
+		var ok bool
+		return r.DB.QueryRow(t.Context(), `select beat_at > started_at + interval '1 s' from lateack.consumers
+			order by started_at desc limit 1`).Scan(&ok) == nil && ok
+	})
+	cliWant(t, r.command("consumer status").Run(), 0, "(paused)")
+	cliWant(t, r.command("consumer show waiting").Run(), 1, "no cast")
+	r.awaitReady(1)
+
+	cliWant(t, r.command("consumer resume --json").Run(), 0, `"paused":false`)
+	r.await(2, "done")
+}
+
+func TestOpsStatusAndRetry(t *testing.T) {
+	r := opsNew(t)
+	r.breakAt(opsFaults{"charge": opsDown})
+	r.serve(lateack.Retry{Initial: time.Hour})
+	r.order(3)
+	r.awaitCount(3, ledger.Retrying)
+	r.cast(lateack.Message{ID: "joined", Method: "order", Data: 0, After: []string{"order-2"}})
+	r.await("joined", ledger.Held)
+	r.exec(`update lateack.casts set updated_at = now() - interval '5.5 hours' where id = 'order-1'`)
+
+	status := cliJSON[opsStatus](t, r.want("status --json", 0).Stdout)[0]
+	cliEqual(t, "consumers", len(status.Consumers), 1)
+	equal(t, "oldest wait", status.OldestWait.Equal(r.await("order-1", ledger.Retrying).UpdatedAt), true)
+	table := r.want("status", 0).Stdout
+	t.Log("\n" + table)
+	cliWant(t, testenv.Result{Stdout: strings.Join(strings.Fields(table), " ")}, 0,
+		r.queue+" 0 0 0 1 3 0 5h 1 64", "order charge retrying 3 5h", status.Consumers[0].Name+" 64")
+	r.want("list", 0, "waits for its next try; the bank is down", "order-2 (retrying)")
+
+	r.breakAt(nil)
+	r.want("retry order-0 joined", 1, "retried 1 cast", `"joined" is not a retrying cast: it is held`)
+	equal(t, "the history has the retry", strings.Contains(opsEvents(r.await("order-0", ledger.Done)), "retried"), true)
+	r.want("retry --stage notify", 0, "retried 0 casts")
+	r.want("retry", 0, "retried 2 casts")
+	r.awaitCount(4, ledger.Done)
+}
+
+func TestOpsRetentionKeepsWhatIsNeeded(t *testing.T) {
+	r := newRig(t)
+	cfg := r.config(4, lateack.NewPipeline("m", stage("only", func(_ context.Context, c *anyCast) error {
+		if c.ID == "letter" {
+			return lateack.Permanent(opsDown(c))
+		} else if c.SetResult(c.ID); c.ID == "waiter" {
+			c.SetResult(c.After)
+		}
+		return nil
+	})))
+	cfg.Lease, cfg.Retention = 2*time.Second, time.Hour
+	r.run(cfg)
+	for _, id := range []string{"old", "recent", "letter", "awaited", "unanswered"} {
+		r.cast(lateack.Message{ID: id, Data: 0})
+	}
+	r.cast(lateack.Message{ID: "waiter", Data: 0, After: []string{"awaited", "late"}})
+	r.awaitCount(4, ledger.Done)
+	r.await("letter", ledger.Dead)
+	r.await("waiter", ledger.Held)
+
+	// Those that must stay are the oldest, so pruning comes to them first. The rest take several batches.
+	r.exec(`
+		update lateack.casts set reply = '{}' where id = 'unanswered';
+		insert into lateack.outbox (kind, queue, id, due_at) select 'reply', queue, id, now() + '1 day' from lateack.casts where id = 'unanswered';
+		update lateack.casts set created_at = created_at - interval '9 days', updated_at = updated_at - interval '9 days',
+			ended_at = ended_at - interval '9 days' where id <> 'recent';
+		insert into lateack.casts (queue, id, state, ended_at)
+		select queue, 'bulk-' || i, (array['done', 'failed', 'cancelled'])[1 + i % 3], now() - interval '2 hours'
+		from lateack.casts, generate_series(1, 4500) i where id = 'old'`)
+	kept := func(gone string) (ids string) {
+		testenv.Eventually(t, "pruning", func() bool { return r.number(`select count(*) from lateack.casts where id ~ $1`, gone) == 0 })
+		r.must(r.DB.QueryRow(t.Context(), `select string_agg(id, ' ' order by id) from lateack.casts`).Scan(&ids))
+		return ids
+	}
+	cliEqual(t, "kept", kept("^(old|bulk)"), "awaited late letter recent unanswered waiter")
+
+	r.cast(lateack.Message{ID: "late", Data: 0})
+	equal(t, "what the waiter saw", string(r.await("waiter", ledger.Done).Result), `{"awaited":"awaited","late":"late"}`)
+	r.exec(`delete from lateack.outbox where id = 'unanswered'`)
+	equal(t, "kept once nothing needs the others", kept("awaited|unanswered"), "late letter recent waiter")
+}
