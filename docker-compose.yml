@@ -49,7 +49,11 @@ services:
 
   consumer:
     build: .
-    command: [consumer, run, --config, lateack.yaml]
+    command: [consumer, run, --config, lateack.yaml, --listen, "127.0.0.1:8080"]
+    healthcheck:
+      test: [CMD, wget, -qO-, "http://127.0.0.1:8080/readyz"]
+      interval: 5s
+      start_period: 30s
     working_dir: /etc/lateack
     environment:
       AMQP_URL: *amqp-url

@@ -113,7 +113,7 @@ func (p *Publisher) CastMany(ctx context.Context, messages []Message) error {
 
 // CastTx records a cast in the caller's transaction, which must be on the
 // ledger's database: it is sent if and only if that commits. A running consumer
-// relays it to the broker. Repeating a cast changes nothing; an id that is known
+// relays it to the broker, and the ledger must have been migrated. Repeating a cast changes nothing; an id that is known
 // with other data is an error.
 func (p *Publisher) CastTx(ctx context.Context, tx pgx.Tx, m Message) error {
 	m.Queue = cmp.Or(m.Queue, p.cfg.Queue)

@@ -92,7 +92,7 @@ func (q *queue) planFor(method string) (p *plan, err error) {
 		method = q.methods[0]
 	}
 	if p = q.plans[method]; p == nil && err == nil {
-		err = fmt.Errorf("unknown method %q", method)
+		err = fmt.Errorf("unknown method %q; this consumer has %q", method, q.methods)
 	}
 	return p, err
 }

@@ -3,6 +3,8 @@ package lateack
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lateack/lateack/broker"
@@ -15,8 +17,8 @@ func (c *Consumer) relay(ctx context.Context) {
 	trouble, rowTrouble := outage.New(c.log, "relaying the outbox"), outage.New(c.log, "publishing from the outbox")
 	publish := func(rows []ledger.Outgoing) []error {
 		errs := c.publishOutgoing(ctx, rows)
-		if err := cmp.Or(errs...); err != nil && ctx.Err() == nil {
-			rowTrouble.Failed(err) // the ledger backs off row by row
+		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 && ctx.Err() == nil {
+			rowTrouble.Failed(fmt.Errorf("%s of the queue %s: %w", rows[i].ID, rows[i].Queue, errs[i])) // the ledger backs off row by row
 		} else if len(rows) > 0 {
 			rowTrouble.Over()
 		}

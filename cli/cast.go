@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -148,7 +149,13 @@ waits for the same cast, or prints what it has come to.`,
 			defer cancel()
 		}
 		end := ending{receipt: receipt{Queue: m.Queue, ID: m.ID}, State: "done"}
+		hint := time.AfterFunc(5*time.Second, func() {
+			if m.Target == nil && isTerminal(os.Stderr) {
+				note("Still waiting. To see what for: consumer show --queue %q %q", m.Queue, m.ID)
+			}
+		})
 		end.Result, err = pub.Call(ctx, m)
+		hint.Stop()
 		if bad, ok := errors.AsType[*lateack.CallError](err); ok {
 			end.State, end.Stage, end.Error = bad.State, bad.Stage, bad.Cause
 			if p.json {

@@ -108,6 +108,8 @@ func program(n node) string {
 var controlsTransaction = regexp.MustCompile(`(?is)^(?:[\s;]|--[^\n]*\n|/\*.*?\*/)*` +
 	`(begin|start|commit|end|rollback|abort|savepoint|release|prepare\s+transaction)\s*(?:$|[\s;/-])`)
 
+var changesSession = regexp.MustCompile(`(?i)^\s*(set|reset|discard)\s`)
+
 func sqlAction(n node, doc scope, judged bool) *stages.SQL {
 	m := n.mapping("query", "args")
 	s := &stages.SQL{Judged: judged}
@@ -118,6 +120,9 @@ func sqlAction(n node, doc scope, judged bool) *stages.SQL {
 	}
 	if controlsTransaction.MatchString(s.Query) {
 		query.fail("it cannot begin or end a transaction: it runs in the one that records the stage")
+	}
+	if changesSession.MatchString(s.Query) {
+		query.fail("it would change the connection for other casts; use set_config(NAME, VALUE, true) within the query")
 	}
 	for _, parts := range variable.FindAllStringSubmatch(s.Query, -1) {
 		if parts[1] == "" { // $${ opens a dollar-quoted string

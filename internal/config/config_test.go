@@ -126,6 +126,16 @@ queues:
           - {name: h}                             # it does nothing
       - {method: m, stages: [{name: a, output: .id}]} # already used on line 11
   - {name: other}                                 # "pipelines" is missing
+  - name: traps
+    pipelines:
+      - method: m
+        key: .results.a # there is no .results
+        stages:
+          - {name: a, output: '.data.n > ${LIMIT:-1}'} # tonumber
+          - {name: b, sql: {query: set role x}} # other casts
+          - {name: c, output: {jq: .data}} # always jq
+          - {name: d, exec: [echo, '.data.name // "x"']} # looks like jq
+          - {name: e, exec: [echo, 'a{{.data.id}}']} # looks like jq
   - {name: third, pipelines: []}                  # it is empty
 `
 

@@ -31,8 +31,22 @@ func (s scope) with(field string, members []string) scope {
 	return s
 }
 
+func (s scope) without(field string) scope {
+	s = maps.Clone(s)
+	delete(s, field)
+	return s
+}
+
 // expr reads a jq expression and checks its references to the document.
 func (n node) expr(s scope) *jq.Expr {
+	if n.is(yaml.MappingNode) && len(n.yaml.Content) == 2 && n.yaml.Content[0].Value == "jq" {
+		n.fail("this is always jq: write the expression without {jq: }")
+		return nil
+	}
+	if n.is(yaml.ScalarNode) && comparedVariable.MatchString(n.yaml.Value) {
+		n.fail("a variable is a string, which jq ranks above every number; write (${NAME} | tonumber), or \"${NAME}\" for text")
+		return nil
+	}
 	if n.given() && !n.is(yaml.ScalarNode) {
 		n.fail("it must be a jq expression; put it in single quotes, or YAML takes { and [ for its own")
 		return nil
@@ -69,6 +83,8 @@ func (n node) expr(s scope) *jq.Expr {
 	return e
 }
 
+var comparedVariable = regexp.MustCompile(`\s[<>]=?\s*\$\{|(^|[\s(])\$\{[^}]*\}\s*[<>]`)
+
 var identifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // step writes a field's name as jq needs it.
@@ -100,7 +116,7 @@ func (n node) messages(s scope) *jq.Expr {
 	return e
 }
 
-var looksLikeJQ = regexp.MustCompile(`(^|\\\( *)\.(response|` + strings.Join(stages.Fields, "|") + `)($|[. |\[)])`)
+var looksLikeJQ = regexp.MustCompile(`(^|\\\( *|\{\{ *|\$\{)\.(response|` + strings.Join(stages.Fields, "|") + `)($|[. |\[)}])`)
 
 // text reads fixed text, or {jq: EXPRESSION}. It reports whether it got fixed text.
 func (n node) text(s scope) (t stages.Text, fixed bool) {
@@ -109,8 +125,8 @@ func (n node) text(s scope) (t stages.Text, fixed bool) {
 		source.what = n.what
 		return stages.Text{Expr: source.expr(s)}, false
 	}
-	if n.is(yaml.ScalarNode) && looksLikeJQ.MatchString(n.yaml.Value) && !strings.Contains(n.yaml.Value, `"`) {
-		n.fail("this is fixed text but looks like jq; to compute it, write {jq: 'EXPRESSION'}")
+	if n.is(yaml.ScalarNode) && looksLikeJQ.MatchString(n.yaml.Value) && (n.yaml.Value[0] == '.' || !strings.Contains(n.yaml.Value, `"`)) {
+		n.fail(`this is fixed text but looks like jq; to compute it, write {jq: 'EXPRESSION'}, or to keep it, {jq: '"TEXT"'}`)
 		return t, false
 	}
 	t.Fixed, fixed = n.str()

@@ -30,7 +30,7 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		Method:  methods.add(m.need("method"), lateack.MaxNameSize),
 		Retry:   retry(m.get("retry")),
 		Ordered: m.get("ordered").boolean(),
-		Key:     m.get("key").expr(doc),
+		Key:     m.get("key").expr(doc.without("results")),
 		Result:  m.get("result").expr(doc),
 		OnDead:  m.get("on_dead").messages(doc.with("cause", nil)),
 	}

@@ -42,6 +42,9 @@ func (s *SQL) do(ctx context.Context, tx pgx.Tx, doc document) (answer, error) {
 		}
 	}
 	rows, tag, err := s.query(ctx, tx.Conn(), args)
+	if err == nil && s.Judged { // so that the outcomes see a deferred constraint
+		_, err = tx.Exec(ctx, "set constraints all immediate")
+	}
 	if err == nil {
 		return answer{
 			then: Next, output: rows, summary: tag.String(),
