@@ -178,10 +178,10 @@ func ask[T any](ctx context.Context, c *Client, fn func(*amqp.Channel) (T, error
 	if err != nil {
 		return zero, err
 	}
-	return await(ctx, c, func() (T, error) {
+	return await(ctx, c, func() (none T, err error) { // it may outlive ask, so it has results of its own
 		ch, err := conn.Channel()
 		if err != nil {
-			return zero, err
+			return none, err
 		}
 		defer ch.Close()
 		return fn(ch)
