@@ -254,7 +254,7 @@ func (d *delivery) committed(t ledger.Transition, err error) verdict {
 		return verdict{}
 	case t.State == ledger.Dead || t.State.Ended():
 		return verdict{action: ack}
-	case t.Event == eventReleased:
+	case t.Event == eventReleased && d.source != dialectQueue: // whose other servers must not get it
 		return verdict{action: requeue}
 	}
 	return verdict{handBack, t.Wait}
