@@ -76,6 +76,7 @@ If the broker is away, status prints the ledger's figures and exits 1.`,
 			printQueues(p, queues)
 			printStages(p, queues)
 			printConsumers(p, queues)
+			printUnsent(p, queues)
 		}
 		return cmp.Or(p.flush(), err)
 	})
@@ -142,6 +143,15 @@ func printConsumers(p *printer, queues []queueStatus) {
 	for _, q := range queues {
 		for _, c := range q.Consumers {
 			p.row(q.Queue, c.Name, c.Slots, age(c.StartedAt))
+		}
+	}
+}
+
+func printUnsent(p *printer, queues []queueStatus) {
+	for _, q := range queues {
+		if q.Unsent > 0 {
+			p.row()
+			p.row(fmt.Sprintf("%s: %s stuck in the outbox; the consumers' logs say why", q.Queue, count(q.Unsent, "message")))
 		}
 	}
 }

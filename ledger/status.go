@@ -17,6 +17,8 @@ type QueueStatus struct {
 	// Counts covers the casts that have not ended, dead letters included.
 	Counts    []Count    `json:"counts"`
 	Consumers []Consumer `json:"consumers"`
+	// Unsent counts the outbox's messages that the broker has failed to take more than once.
+	Unsent int `json:"unsent"`
 }
 
 // Count is the casts of one method that are in one state at one stage.
@@ -43,12 +45,13 @@ func (l *Ledger) Status(ctx context.Context) ([]QueueStatus, error) {
 			select queue, json_agg(n order by method, stage, state) as counts from (
 				select queue, method, stage, state, count(*) as casts, min(updated_at) as oldest from lateack.casts
 				where ended_at is null and state <> 'expected' group by 1, 2, 3, 4) n
-			group by queue)
-		select coalesce(q.name, n.queue), coalesce(q.paused, false), coalesce(q.pipelines, '{}'), coalesce(n.counts, '[]'), (
+			group by queue),
+		unsent as (select queue, count(*) from lateack.outbox where tries > 2 and due_at < now() + '2 min' group by 1)
+		select coalesce(q.name, n.queue, u.queue), coalesce(q.paused, false), coalesce(q.pipelines, '{}'), coalesce(n.counts, '[]'), (
 			select coalesce(json_agg(json_build_object('name', c.name, 'slots', c.slots -> q.name, 'started_at', c.started_at)
 				order by c.started_at), '[]')
-			from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id))
-		from lateack.queues q full join counts n on n.queue = q.name order by 1`)
+			from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id)), coalesce(u.count, 0)
+		from lateack.queues q full join counts n on n.queue = q.name full join unsent u on u.queue = coalesce(q.name, n.queue) order by 1`)
 	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[QueueStatus])
 	return all, explain(err)
 }

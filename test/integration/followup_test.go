@@ -266,3 +266,26 @@ func TestAForeignCallerIsAnsweredByAnotherConsumer(t *testing.T) {
 		t.Fatal("no reply")
 	}
 }
+
+func TestAnUnroutableFollowUpIsCountedUntilItCanGo(t *testing.T) {
+	r := newRig(t)
+	r.consume(1, lateack.NewPipeline("m", stage("only", func(_ context.Context, c *anyCast) error {
+		c.Emit(lateack.Message{Exchange: "amq.direct", RoutingKey: r.queue})
+		return nil
+	})))
+	r.cast(lateack.Message{ID: "a"})
+	r.await("a", ledger.Done)
+	unsent := func(want int) func() bool {
+		return func() bool {
+			r.exec(`update lateack.outbox set due_at = now()`) // skips the backoff
+			status, err := r.ledger.Status(t.Context())
+			r.must(err)
+			return status[0].Unsent == want
+		}
+	}
+	testenv.Eventually(t, "the follow-up to be counted", unsent(1))
+	watcher, ch := r.Queue("watcher"), r.Channel()
+	_, err := ch.QueueDeclare(watcher, true, false, false, false, nil)
+	r.must(errors.Join(err, ch.QueueBind(watcher, r.queue, "amq.direct", false, nil)))
+	testenv.Eventually(t, "the follow-up to go", func() bool { return unsent(0)() && r.Ready(watcher) > 0 })
+}

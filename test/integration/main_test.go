@@ -20,7 +20,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // A rig is one queue with a publisher, a view of the ledger, and consumers in this process.
 type rig struct {
 	*testenv.Env
-	t      *testing.T
+	t      testing.TB
 	queue  string
 	pub    *lateack.Publisher
 	ledger *ledger.Ledger
@@ -32,7 +32,7 @@ func newRig(t *testing.T) *rig {
 }
 
 // rigOn keeps the URLs that env has now, so a proxy put in afterwards affects consumers alone.
-func rigOn(t *testing.T, env *testenv.Env) *rig {
+func rigOn(t testing.TB, env *testenv.Env) *rig {
 	r := &rig{Env: env, t: t, queue: env.Queue("q")}
 	var err error
 	r.pub, err = lateack.NewPublisher(lateack.PublisherConfig{BrokerURL: env.AMQPURL, Queue: r.queue})
