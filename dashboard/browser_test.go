@@ -2,14 +2,19 @@ package dashboard_test
 
 import (
 	"context"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/dashboard"
 	"github.com/lateack/lateack/internal/testenv"
 	"github.com/lateack/lateack/ledger"
 )
@@ -111,4 +116,30 @@ func TestBrowserFindsAndReplaysByKeyboard(t *testing.T) {
 	b.press("Replay")
 	b.shows("Replayed 8 letters")
 	r.await(ledger.Filter{State: ledger.Done}, 9)
+}
+
+func TestBrowserShowsAReplayWhileItRuns(t *testing.T) {
+	r := newRig(t)
+	r.kill("bank", 8)
+	r.hang.Store(true)
+	handler, err := dashboard.New(dashboard.Config{Ledger: r.ledger})
+	must(t, err)
+	var ended atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if handler.ServeHTTP(w, req); req.Method == http.MethodPost {
+			ended.Store(true)
+		}
+	}))
+	t.Cleanup(server.Close)
+	b := newBrowser(t)
+	b.load(chromedp.Navigate(server.URL + "/dead"))
+	b.tabTo("Replay")
+	must(t, chromedp.Do(b.ctx, chromedp.KeyEvent(kb.Enter)))
+	testenv.Eventually(t, "the page to show the latest progress, and only that", func() bool {
+		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.body.innerText`)) // fails between pages
+		return strings.Contains(text, "Sent 5 of 8 letters") && !strings.Contains(text, "Finding")
+	})
+	b.press("Stop")
+	testenv.Eventually(t, "the replay to end", ended.Load)
+	b.shows("3 dead letters")
 }

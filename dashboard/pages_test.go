@@ -1,12 +1,9 @@
 package dashboard_test
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"html"
-	"net/http"
-	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
@@ -112,26 +109,4 @@ func TestBulkReplayStopsAndContinues(t *testing.T) {
 	contains(t, fetch(t, 200, "POST", replay), "Sent 5 of 30", "Sent 25 of 30", "Replayed 30 letters")
 	r.await(ledger.Filter{State: ledger.Done}, 30)
 	r.await(ledger.Filter{State: ledger.Dead, Text: "mail"}, 2)
-}
-
-func TestLeavingThePageEndsAReplay(t *testing.T) {
-	r := newRig(t)
-	r.kill("bank", 8)
-	r.hang.Store(true)
-	handler, err := dashboard.New(dashboard.Config{Ledger: r.ledger})
-	must(t, err)
-	server := httptest.NewServer(handler)
-	resp, err := http.Post(server.URL+"/replay?state=dead", "", nil)
-	must(t, err)
-	lines := bufio.NewScanner(resp.Body)
-	for !strings.Contains(lines.Text(), "Sent 5 of 8") { // which arrives while the replay waits
-		if !lines.Scan() {
-			t.Fatal("the page ended without showing progress")
-		}
-	}
-	resp.Body.Close()
-	server.Close() // waits for the handler
-	if n := r.count(ledger.Filter{State: ledger.Dead}); n != 3 {
-		t.Errorf("%d letters are dead, want the 3 that were not sent", n)
-	}
 }
