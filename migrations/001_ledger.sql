@@ -52,6 +52,7 @@ create table lateack.casts (
 
 create index casts_live on lateack.casts (queue, state, due_at) where ended_at is null;
 create index casts_ended on lateack.casts (queue, ended_at) where ended_at is not null;
+create index casts_unsuccessful on lateack.casts (queue, state, ended_at) where state in ('failed', 'cancelled');
 create index casts_key on lateack.casts (key, queue, ticket) where key is not null;
 create unique index casts_key_holder on lateack.casts (key, queue) where ticket = 0;
 create index casts_group on lateack.casts (grp) where grp is not null;
