@@ -85,7 +85,7 @@ func opsWithLetters(t *testing.T, n int) (r *opsRig, stop func()) {
 func (r *opsRig) want(line string, code int, texts ...string) testenv.Result {
 	r.t.Helper()
 	result := r.cli.command("consumer " + line).Run()
-	cliWant(r.t, result, code, texts...)
+	cliWant(r.cli.t, result, code, texts...)
 	return result
 }
 
