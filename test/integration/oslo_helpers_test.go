@@ -46,12 +46,13 @@ type osloMap = map[string]any
 // An osloRig is a rig whose queue is a topic, with the real library on the other side.
 type osloRig struct {
 	*rig
+	t         *testing.T
 	peer, dir string
 	settings  oslo.Server
 }
 
 func osloNew(t *testing.T, peer string, settings oslo.Server) *osloRig {
-	r := &osloRig{rig: newRig(t), peer: peer, dir: t.TempDir(), settings: settings}
+	r := &osloRig{rig: newRig(t), t: t, peer: peer, dir: t.TempDir(), settings: settings}
 	if settings != (oslo.Server{}) { // the default exchange is transient
 		r.settings.Exchange = r.queue
 	}
