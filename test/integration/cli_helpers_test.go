@@ -116,7 +116,7 @@ func (r *cliRig) show(id string) ledger.Cast {
 }
 
 // cliWant checks an exit status, and that each text was printed.
-func cliWant(t *testing.T, result testenv.Result, code int, texts ...string) {
+func cliWant(t testing.TB, result testenv.Result, code int, texts ...string) {
 	t.Helper()
 	if result.Code != code {
 		t.Fatalf("exit status %d, want %d\n%s", result.Code, code, result.Stderr)
@@ -128,7 +128,7 @@ func cliWant(t *testing.T, result testenv.Result, code int, texts ...string) {
 	}
 }
 
-func cliEqual[T comparable](t *testing.T, what string, got, want T) {
+func cliEqual[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s: got %#v, want %#v", what, got, want)
@@ -148,7 +148,7 @@ func cliJSON[T any](t *testing.T, text string) (values []T) {
 	return values
 }
 
-func cliAwaitText(t *testing.T, output func() string, text string) {
+func cliAwaitText(t testing.TB, output func() string, text string) {
 	t.Helper()
 	testenv.Eventually(t, fmt.Sprintf("the output %q", text), func() bool { return strings.Contains(output(), text) })
 }
