@@ -139,7 +139,7 @@ func (d *dialer) dial(ctx context.Context) (conn *connection, err error) {
 		err = context.Cause(ctx)
 	} else if e, ok := errors.AsType[*amqp.Error](err); ok && !e.Server && e.Code == amqp.AccessRefused {
 		// The library says so for any loss of the connection at this point, so it is worth another try.
-		err = fmt.Errorf("the broker hung up during login: %v", err) //nolint:errorlint // unwrapped, it would count as final
+		err = fmt.Errorf("the broker hung up during login: %v", err) // wrapped, it would count as final
 	}
 	if err != nil {
 		_ = conn.socket.Close()
