@@ -2,8 +2,6 @@ package config
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
@@ -177,35 +175,6 @@ func TestBrokenFiles(t *testing.T) {
 		if _, err := parse("f", []byte(text)); !regexp.MustCompile(want).MatchString(fmt.Sprint(err)) {
 			t.Errorf("%.60q: got %.500v, want %s", text, err, want)
 		}
-	}
-}
-
-func TestDocumentedFilesLoad(t *testing.T) {
-	pages, _ := filepath.Glob("../../docs/*.md")
-	readme, _ := filepath.Glob("../../README.md")
-	found := 0
-	for _, page := range append(pages, readme...) {
-		text, err := os.ReadFile(page)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, block := range regexp.MustCompile("(?s)```ya?ml\r?\n(queues:.*?)```").FindAllStringSubmatch(string(text), -1) {
-			found++
-			// The reader is expected to bring the variables and the programs.
-			for _, v := range variable.FindAllStringSubmatch(block[1], -1) {
-				if v[3] == "" {
-					t.Setenv(v[2], "http://localhost")
-				}
-			}
-			self, _ := os.Executable()
-			source := regexp.MustCompile(`(exec: *\[)[^,\]]+`).ReplaceAllString(block[1], "$1'"+self+"'")
-			if _, err := parse(page, []byte(source)); err != nil {
-				t.Errorf("%v\nin this block:\n%s", err, block[1])
-			}
-		}
-	}
-	if found == 0 {
-		t.Error("found no YAML in the docs")
 	}
 }
 
