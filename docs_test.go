@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -18,18 +19,59 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-func TestTheReadmesProgramIsOneThatCompiles(t *testing.T) {
-	_, program, _ := strings.Cut(read(t, "examples/minimal/main.go"), "\n")
-	if !strings.Contains(read(t, "README.md"), program) {
-		t.Error("README.md does not hold examples/minimal/main.go")
+func manual() []string {
+	pages, _ := filepath.Glob("docs/*.md")
+	examples, _ := filepath.Glob("examples/*/README.md")
+	return slices.Concat([]string{"README.md"}, pages, examples)
+}
+
+// squeezed is the lines of code without blank ones, and with each run of spaces as one.
+func squeezed(code string) string {
+	var lines []string
+	for line := range strings.Lines(code) {
+		if words := strings.Fields(line); len(words) > 0 {
+			lines = append(lines, strings.Join(words, " "))
+		}
+	}
+	return "\n" + strings.Join(lines, "\n") + "\n"
+}
+
+// The Go blocks of these pages are in no compiled file.
+var uncompiled = []string{"docs/commands.md", "docs/dashboard.md", "docs/go.md", "docs/telemetry.md"}
+
+func TestGoInTheManualIsCompiled(t *testing.T) {
+	const each = `{{$.Dir}}/{{.}}{{"\n"}}{{end}}`
+	paths, err := exec.Command("go", "list", "-e", "-f",
+		"{{range .GoFiles}}"+each+"{{range .TestGoFiles}}"+each+"{{range .XTestGoFiles}}"+each, "./...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var sources []string
+	for path := range strings.Lines(string(paths)) {
+		sources = append(sources, squeezed(read(t, strings.TrimSpace(path))))
+	}
+	block, found := regexp.MustCompile("(?ms)^ *```go\r?\n(.*?)^ *```"), 0
+	for _, page := range manual() {
+		if slices.Contains(uncompiled, filepath.ToSlash(page)) {
+			continue
+		}
+		text := read(t, page)
+		for _, at := range block.FindAllStringSubmatchIndex(text, -1) {
+			found++
+			code := squeezed(text[at[2]:at[3]])
+			if !slices.ContainsFunc(sources, func(source string) bool { return strings.Contains(source, code) }) {
+				t.Errorf("%s:%d: no compiled file has this block's lines in a row; put them in an Example", page, 1+strings.Count(text[:at[0]], "\n"))
+			}
+		}
+	}
+	if found == 0 {
+		t.Error("found no Go in the manual")
 	}
 }
 
 func TestLinksInTheManualLeadSomewhere(t *testing.T) {
-	pages, _ := filepath.Glob("docs/*.md")
-	examples, _ := filepath.Glob("examples/*/README.md")
 	link := regexp.MustCompile(`\]\(([\w./-]+)[)#]`)
-	for _, page := range append(append(pages, examples...), "README.md") {
+	for _, page := range manual() {
 		for _, found := range link.FindAllStringSubmatch(read(t, page), -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(page), found[1])); err != nil {
 				t.Errorf("%s: %v", page, err)

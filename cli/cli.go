@@ -165,15 +165,24 @@ func complete(c *cobra.Command, flag string, choices ...string) {
 	_ = c.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)) // likewise
 }
 
+// release is set by the linker in a packaged binary.
+var release string
+
+// version names this build, and in a user's own program the lateack within it too.
 func version() string {
 	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return "unknown"
+	if release != "" || !ok {
+		return cmp.Or(release, "unknown")
 	}
-	own := cmp.Or(info.Main.Version, "unknown")
+	own := cmp.Or(info.Main.Version, "(devel)")
+	for _, s := range info.Settings {
+		if s.Key == "vcs.revision" && own == "(devel)" {
+			own = fmt.Sprintf("%.12s", s.Value)
+		}
+	}
 	for _, dep := range info.Deps {
 		if dep.Path == "github.com/lateack/lateack" {
-			return own + ", with lateack " + dep.Version
+			return own + ", with lateack " + cmp.Or(cmp.Or(dep.Replace, dep).Version, "(devel)")
 		}
 	}
 	return own

@@ -9,17 +9,23 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"syscall"
 )
+
+const module = "github.com/lateack/lateack"
 
 const usage = `Usage: ./dev COMMAND
 
   test [go test arguments]   run the tests on real servers; a skip is a failure
   demo                       watch casts survive kill -9, a retry and a replay
   chaos [arguments]          run consumers under faults and audit the outcome
+  bench [arguments]          measure lateack and its rivals
   example NAME [arguments]   run examples/NAME
   up                         start RabbitMQ and Postgres and print their URLs
   down                       stop them and remove their data
+  api [--update]             compare the Go API, flags and YAML keys with api/, or rewrite it
+  package [VERSION]          build the release archives in dist/; --platform OS/ARCH for one
 
 Paths are relative to the repository's root. See docs/development.md.
 `
@@ -55,12 +61,18 @@ func run(ctx context.Context, args []string) error {
 		return test(ctx, args)
 	case "demo", "chaos":
 		return runProgram(ctx, "./internal/"+command, args)
+	case "bench":
+		return bench(ctx, args)
 	case "example":
 		return example(ctx, args)
 	case "up":
 		return up(ctx)
 	case "down":
 		return down()
+	case "api":
+		return api(ctx, args)
+	case "package":
+		return pack(ctx, args)
 	case holdCommand:
 		return hold(ctx)
 	case "help", "-h", "--help":
@@ -82,4 +94,14 @@ func tool(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
 	return cmd
+}
+
+// output runs a [tool] and returns what it printed.
+func output(cmd *exec.Cmd) (string, error) {
+	cmd.Stdout = nil
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", cmd, err)
+	}
+	return strings.TrimSpace(string(out)), nil
 }
