@@ -74,9 +74,8 @@ func (q *queue) handle(from *broker.Delivery, source origin) {
 	d := &delivery{queue: q, from: from, source: source}
 	v := d.take()
 	if v.action == carryOn {
-		v = d.admit()
-		for v.action == carryOn {
-			v = d.runStage()
+		for step := d.begin; v.action == carryOn; step = d.runStage {
+			v = d.inTurn(step)
 		}
 		d.claim.Close()
 	}
@@ -118,7 +117,7 @@ func (d *delivery) take() verdict {
 		known, _ := errors.AsType[*ledger.Unclaimed](err)
 		switch {
 		case err == nil:
-			d.claim, d.at = claim, claim.Position
+			d.claim, d.at, d.progress = claim, claim.Position, decodeProgress(claim.Progress)
 			d.observe(d.cfg.Trace.Committed, ledger.Running)
 			return verdict{}
 		case known == nil:
@@ -126,7 +125,7 @@ func (d *delivery) take() verdict {
 			return d.unwritten(err)
 		case !known.Conflict:
 			return d.leave(known)
-		case d.source == dialectQueue && d.method != "":
+		case d.Dialect != nil && d.method != "":
 			d.method = "" // a deploy may have changed the version that it routes to
 			continue
 		}
@@ -171,6 +170,14 @@ func (d *delivery) leave(known *ledger.Unclaimed) verdict {
 	return verdict{handBack, max(known.Wait, time.Millisecond)}
 }
 
+// begin is the first step of a claimed cast.
+func (d *delivery) begin() verdict {
+	if v := d.admit(); v.action != carryOn {
+		return v
+	}
+	return d.runStage()
+}
+
 // admit checks what must hold before any stage runs. Delays and joins come before
 // the key, so that no cast waits for them while it excludes others.
 func (d *delivery) admit() verdict {
@@ -180,7 +187,7 @@ func (d *delivery) admit() verdict {
 	}
 	var unknown error
 	d.plan, unknown = d.planFor(d.method)
-	d.record.queue, d.progress = d.Name, decodeProgress(d.claim.Progress)
+	d.record.queue = d.Name
 	switch {
 	case d.claim.Cancel != "":
 		return d.cancel()
@@ -219,17 +226,8 @@ func (d *delivery) runStage() verdict {
 		return d.cancel()
 	case d.overdue():
 		return d.end(ledger.Failed, errDeadline)
-	}
-	leave, err := d.gate.enter(d.intake, d.at.Crashes)
-	if err != nil || d.intake.Err() != nil {
-		leave()
+	case d.intake.Err() != nil:
 		return d.release()
-	}
-	defer leave()
-	if d.at.Crashes >= crashesToRunAlone {
-		if v := d.markAlone(); v.action != carryOn {
-			return v
-		}
 	}
 	return d.try(d.plan.index(d.at.Stage))
 }
@@ -254,7 +252,7 @@ func (d *delivery) committed(t ledger.Transition, err error) verdict {
 		return verdict{}
 	case t.State == ledger.Dead || t.State.Ended():
 		return verdict{action: ack}
-	case t.Event == eventReleased && d.source != dialectQueue: // whose other servers must not get it
+	case t.Event == eventReleased && d.source != dialectQueue && !d.nameless: // those must come back as our copy
 		return verdict{action: requeue}
 	}
 	return verdict{handBack, t.Wait}
@@ -292,7 +290,8 @@ func (d *delivery) handBack(wait time.Duration) bool {
 	if d.from.Lost() {
 		return false
 	}
-	if wait <= broker.MaxDelay {
+	// A dialect's secrets and its caller are in no copy: only the ledger could keep them.
+	if wait <= broker.MaxDelay && (!d.unrecorded || d.source != dialectQueue) {
 		m := d.copy()
 		m.Delay = wait
 		if setStageHeaders(m.Headers, d.at); d.broker.Publish(d.writes, brokerPatience, m)[0] == nil {

@@ -3,9 +3,6 @@ package lateack
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
-	"strings"
 
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/dialect"
@@ -46,65 +43,4 @@ func (m Message) foreign(l letter, caller dialect.Caller) (letter, broker.Messag
 	return letter{id: l.id, body: out.Body, envelope: envelope{
 		ContentType: out.ContentType, Exchange: out.Exchange, RoutingKey: out.RoutingKey,
 	}}, out, err
-}
-
-// revealed returns the meta as stages see it.
-func (e *envelope) revealed() map[string]any {
-	if len(e.Secrets) == 0 {
-		return e.Meta
-	}
-	meta := map[string]any{}
-	maps.Copy(meta, e.Meta)
-	maps.Copy(meta, e.Secrets)
-	return meta
-}
-
-// keepSecretsOf keeps secret what a follow-up has copied from its parent's meta.
-func (e *envelope) keepSecretsOf(parent *letter) {
-	for name := range parent.Secrets {
-		if value, copied := e.Meta[name]; copied {
-			if e.Secrets == nil {
-				e.Secrets = map[string]any{}
-			}
-			e.Secrets[name], e.Meta[name] = value, parent.Meta[name]
-		}
-	}
-}
-
-// redacted is redact for an error, which it keeps if there is nothing to remove.
-func (e *envelope) redacted(err error) error {
-	if text := fmt.Sprint(err); e.redact(text) != text {
-		return errors.New(e.redact(text))
-	}
-	return err
-}
-
-// redact removes the cast's secrets from a cause, in which a handler may have quoted them.
-func (e *envelope) redact(text string) string {
-	var walk func(secret, shown any)
-	walk = func(secret, shown any) {
-		switch s := secret.(type) {
-		case string:
-			if len(s) >= 4 && secret != shown {
-				quoted, _ := marshal(s) // as it is in a cause that holds JSON
-				text = strings.NewReplacer(string(quoted[1:len(quoted)-1]), "***", s, "***").Replace(text)
-			}
-		case map[string]any:
-			other, _ := shown.(map[string]any)
-			for name, v := range s {
-				walk(v, other[name])
-			}
-		case []any:
-			other, _ := shown.([]any)
-			for i, v := range s {
-				if i < len(other) {
-					walk(v, other[i])
-				} else {
-					walk(v, nil)
-				}
-			}
-		}
-	}
-	walk(e.Secrets, e.Meta)
-	return text
 }

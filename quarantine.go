@@ -46,8 +46,22 @@ func (g gate) enter(ctx context.Context, crashes int) (leave func(), err error) 
 	}, err
 }
 
-// markAlone records that a try is about to run alone. Its end clears the mark.
-func (d *delivery) markAlone() verdict {
-	d.progress.Alone++
-	return d.commit(ledger.Transition{State: ledger.Running, Position: d.position(), Event: "resumed", Detail: "alone, as a suspect of crashes"})
+// inTurn runs a step that may call the user's code, once the gate admits it. A
+// step that runs alone is marked in the ledger first, and its own commit takes the mark back.
+func (d *delivery) inTurn(step func() verdict) verdict {
+	leave, err := d.gate.enter(d.intake, d.at.Crashes)
+	defer leave()
+	if err != nil {
+		return d.release()
+	}
+	if d.at.Crashes >= crashesToRunAlone {
+		marked, at := d.progress, d.at
+		marked.Alone++
+		at.Progress = marked.encode()
+		if v := d.commit(ledger.Transition{State: ledger.Running, Position: at, Event: "resumed", Detail: "alone, as a suspect of crashes"}); v.action != carryOn {
+			return v
+		}
+		d.progress.Alone--
+	}
+	return step()
 }

@@ -166,7 +166,6 @@ func (d *delivery) cancel() verdict {
 
 // release gives the cast up at a stage boundary, at no cost.
 func (d *delivery) release() verdict {
-	d.progress.Alone = 0
 	return d.commit(ledger.Transition{State: ledger.Queued, Position: d.position(), Event: eventReleased, Detail: "its consumer stopped"})
 }
 
@@ -203,19 +202,23 @@ func (d *delivery) followUps(emits []Message, stage string, visit int) ([]ledger
 // addLastWords adds what is sent with a cast's death or failure: the pipeline's
 // own follow-ups, and the copy for the dead-letter exchange.
 func (d *delivery) addLastWords(t *ledger.Transition, cause error) {
-	// A message that never was a cast has nothing to undo.
-	if d.plan != nil && d.plan.onDead != nil && d.progress.Problem == "" && !t.Mourned {
+	switch {
+	case d.plan == nil || d.plan.onDead == nil || t.Mourned:
+	case d.progress.Problem != "": // a message that never was a cast has nothing to undo
+	case d.progress.Alone > maxAlone:
+		d.logger().Error("OnDead sent nothing, since it killed the process")
+	default:
 		var sends []ledger.Send
 		r := *d.current()
 		if r.attempt = t.Attempt; t.Data != nil {
 			r.data = t.Data
 		}
-		emits, err := d.plan.onDead(&r, cause)
+		emits, err := d.plan.onDead(&r, d.redacted(cause))
 		if err == nil {
 			sends, err = d.followUps(emits, "", 0)
 		}
 		if err != nil {
-			d.logger().Error("OnDead sent nothing", zap.Error(err))
+			d.logger().Error("OnDead sent nothing", zap.Error(d.redacted(err)))
 		}
 		t.Sends, t.Mourned = append(t.Sends, sends...), len(sends) > 0
 	}

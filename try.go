@@ -50,7 +50,6 @@ func (d *delivery) try(i int) verdict {
 	case d.stages.Err() != nil:
 		return d.release()
 	case errors.Is(err, ledger.ErrRerun):
-		d.progress.Alone = 0
 		return verdict{}
 	case d.overdue() && o.kind == retry:
 		return d.end(ledger.Failed, fmt.Errorf("%w: %w", errDeadline, err))

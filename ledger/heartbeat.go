@@ -172,7 +172,7 @@ func (h *health) failed() time.Duration {
 func (h *health) mayJudge(lease time.Duration) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.last.IsZero() || time.Since(h.trouble) > lease && time.Since(h.last) < lease
+	return time.Since(h.trouble) > lease && (h.last.IsZero() || time.Since(h.last) < lease)
 }
 
 func (h *health) awaitBeatAfter(ctx context.Context, t time.Time) error {

@@ -115,12 +115,14 @@ func (s *Session) Relay(ctx context.Context, publish func([]Outgoing) []error) (
 
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second+s.beatInterval())
 	defer cancel()
-	// A cast for a queue that no consumer of this ledger serves is now the broker's alone.
+	// A cast for a queue that no consumer of this ledger serves is now the broker's alone,
+	// unless it has secrets, which are in no message.
 	b = newBatch()
 	b.Queue(`
 		with sent as (delete from lateack.outbox where serial = any($1) returning kind, queue, id),
 		others as materialized (select * from sent where kind = 'cast' and not exists (select from lateack.queues where name = sent.queue))
-		delete from lateack.casts c using others o where c.id = o.id and c.queue = o.queue and c.state = 'queued' and c.seq = 0 and not c.awaited`,
+		delete from lateack.casts c using others o where c.id = o.id and c.queue = o.queue and c.state = 'queued' and c.seq = 0 and not c.awaited
+			and strpos(c.envelope, '"secrets":') = 0`,
 		finished)
 	return 0, commit(limited, s.chores, b)
 }

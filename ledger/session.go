@@ -103,6 +103,7 @@ func (s *Session) Start(ctx context.Context) error {
 		if err == nil {
 			break
 		}
+		s.health.failed()
 		s.chores.Reset() // a demoted primary would stay in the pool
 		if errors.Is(err, ErrNewerSchema) || !s.away.Wait(ctx, err) {
 			return err

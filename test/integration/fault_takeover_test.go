@@ -130,6 +130,19 @@ func TestFaultACastThatKillsItsProcessIsQuarantined(t *testing.T) {
 	r.doneOnce(neighbours...)
 }
 
+func TestFaultACastThatKillsItsProcessOutsideAStageIsQuarantined(t *testing.T) {
+	r := faultNew(t)
+	deaths, w := 0, r.worker("w")
+	r.cast(lateack.Message{ID: "killer", Data: map[string]string{"Crash": "Key and OnDead"}})
+	testenv.Eventually(t, "the killer to be dead", func() bool {
+		if w.Exited() {
+			deaths, w = deaths+1, r.launch("w")
+		}
+		return r.number(`select count(*) from lateack.casts where state = 'dead'`) > 0
+	})
+	equal(t, "deaths", deaths, 6)
+}
+
 func TestFaultEightFirstStartsRace(t *testing.T) {
 	r := faultNew(t)
 	// All wait for the migration lock, so that they go for the empty database together.

@@ -36,6 +36,7 @@ func TestOslo(t *testing.T) {
 	}
 	for name, test := range map[string]func(*osloRig){
 		"failures": osloFailures, "waiting": osloWaiting, "sharing": osloSharing, "secrets": osloSecrets, "commands": osloCommands,
+		"version_bump": osloVersionBump,
 	} {
 		run(name, oslo.Server{}, test)
 	}

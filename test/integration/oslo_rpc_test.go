@@ -177,3 +177,16 @@ func osloSharing(r *osloRig) {
 		r.t.Errorf("of 20 casts, Python ran %d and lateack %d", theirs, ours)
 	}
 }
+
+// A cast that waits for a retry goes on under a deploy that raises its method's version.
+func osloVersionBump(r *osloRig) {
+	stop := r.serve("a", lateack.NewPipeline("m@1.1", stage("s", func(context.Context, *anyCast) error {
+		return lateack.RetryAfter(errors.New("not yet"), 100*time.Millisecond)
+	})))
+	r.pyCast("m", nil, nil)
+	r.awaitCount(1, ledger.Retrying)
+	stop()
+	r.serve("a", lateack.NewPipeline("m@1.2", stage("s", succeed)))
+	r.awaitCount(1, ledger.Done)
+	equal(r.t, "casts", r.number(`select count(*) from lateack.casts`), 1)
+}

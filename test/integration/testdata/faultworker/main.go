@@ -78,6 +78,13 @@ func main() {
 		lateack.Stage[order]{Name: "tx", RunTx: record},
 		lateack.Stage[order]{Name: "nap", Run: nap})
 	p.Retry.Attempts = 1
+	outsideStages := func(c *cast) {
+		if c.Data.Crash == "Key and OnDead" {
+			os.Exit(70)
+		}
+	}
+	p.Key = func(c *cast) (string, error) { outsideStages(c); return "", nil }
+	p.OnDead = func(c *cast, _ error) error { outsideStages(c); return nil }
 	consumer, err := lateack.NewConsumer(lateack.Config{
 		BrokerURL: os.Getenv("AMQP_URL"), DatabaseURL: os.Getenv("DATABASE_URL"),
 		Lease: *lease, DrainTimeout: time.Second, Logger: zap.Must(zap.NewDevelopment(zap.IncreaseLevel(zap.InfoLevel), zap.AddStacktrace(zap.FatalLevel))),
