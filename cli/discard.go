@@ -28,7 +28,8 @@ func discardCommand(s servers) *cobra.Command {
 		Use:   "discard --queue Q ID... | filters | --all",
 		Short: "End dead letters as cancelled, and delete their data for good",
 		Long: `End dead letters as cancelled, and delete their data for good; dead export makes
-a copy. Unless the letters are named by id, it asks first.`,
+a copy. Casts that wait for them are cancelled too. Unless the letters are named
+by id, it asks first.`,
 		Example: `  consumer dead discard --queue tips tip-17
   consumer dead discard --queue tips --cause 5d41402a`,
 		Args: func(c *cobra.Command, ids []string) error {
@@ -55,7 +56,7 @@ func confirmDiscard(ctx context.Context, l *ledger.Ledger, f ledger.Filter) ([]s
 	if len(ids) == 0 {
 		return ids, nil
 	}
-	fmt.Fprintf(escaper{os.Stderr}, "Discard %s of queue %s, and delete the data for good? [y/N] ", count(len(ids), "dead letter"), f.Queue)
+	fmt.Fprintf(escaper{os.Stderr}, "Discard %s of queue %s, cancel what waits for them, and delete the data for good? [y/N] ", count(len(ids), "dead letter"), f.Queue)
 	answers := make(chan string, 1)
 	go func() { // a read of standard input cannot be interrupted, only abandoned
 		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // no answer is a no

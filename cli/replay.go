@@ -68,21 +68,24 @@ func (r *replay) run(ctx context.Context, l *ledger.Ledger, p *printer, f ledger
 		}
 		note("Warning: the cast keeps its idempotency keys. A service that has seen one may answer as it did then, and ignore the new data.")
 	}
+	if r.From != "" {
+		note("Warning: stages that run again repeat their SQL and follow-ups, with the latest data and their old idempotency keys.")
+	}
 	if r.DryRun {
-		n, err := l.Replay(ctx, f, r.ReplayOptions)
+		did, err := l.Replay(ctx, f, r.ReplayOptions)
 		if err != nil {
 			return err
 		}
-		p.print(map[string]int{"would_replay": n}, func() { p.row("would replay " + count(n, "dead letter")) })
-		return errors.Join(p.flush(), noteSkipped(ctx, l, f, n))
+		p.print(map[string]int{"would_replay": did.Sent}, func() { p.row("would replay " + count(did.Sent, "dead letter")) })
+		return errors.Join(p.flush(), skipped(f, did))
 	}
 
 	var sent, total atomic.Int64
 	r.Progress = func(n, of int) { sent.Store(int64(n)); total.Store(int64(of)) }
 	stop := watchReplay(&sent, &total, r.Force)
-	n, err := l.Replay(ctx, f, r.ReplayOptions)
+	did, err := l.Replay(ctx, f, r.ReplayOptions)
 	stop()
-	left := int(total.Load()) - n
+	n, left := did.Sent, int(total.Load())-did.Sent
 	if err != nil && total.Load() == 0 {
 		return err
 	}
@@ -94,7 +97,7 @@ func (r *replay) run(ctx context.Context, l *ledger.Ledger, p *printer, f ledger
 	if n > 0 && !p.json {
 		note("A replayed letter is back in its queue, and may not have finished yet: see status.")
 	}
-	return noteSkipped(ctx, l, f, n)
+	return skipped(f, did)
 }
 
 // readData takes the edited data by the rules for a new cast's.
@@ -157,22 +160,14 @@ func watchReplay(sent, total *atomic.Int64, forced bool) (stop func()) {
 	return func() { cancel(); watcher.Wait() }
 }
 
-// noteSkipped tells of the letters that a bulk replay of n left out.
-func noteSkipped(ctx context.Context, l *ledger.Ledger, f ledger.Filter, n int) error {
-	if f.IDs != nil || f.Limit > 0 && n == f.Limit {
-		return nil
-	}
-	skipped := 0
-	f.Limit = 0
-	for c, err := range l.List(ctx, f) {
-		if err != nil {
-			return err
-		} else if c.ReusedID != "" {
-			skipped++
-		}
-	}
-	if skipped > 0 {
-		note("Skipped %s that reused another cast's id. To replay one, name it.", count(skipped, "letter"))
+// skipped tells of the letters that a replay left out: as an error, if they were named.
+func skipped(f ledger.Filter, did ledger.Replayed) error {
+	switch letters := count(did.Skipped, "letter"); {
+	case did.Skipped == 0:
+	case f.IDs != nil:
+		return fmt.Errorf("skipped %s, cancelled or past the deadline: a replay would only delete the data. To run one, export it and cast it under a new id", letters)
+	default:
+		note("Skipped %s: cancelled, past the deadline, or with a reused id. To replay one that reused another cast's id, name it.", letters)
 	}
 	return nil
 }

@@ -37,8 +37,16 @@ func readFilter(r *http.Request) (f ledger.Filter, err error) {
 		}
 	}
 	q := r.URL.Query()
-	for name, field := range textFields(&f) {
-		*field = q.Get(name)
+	fields := textFields(&f)
+	for name, values := range q {
+		if field := fields[name]; field != nil {
+			*field = values[0]
+		} else if name == "id" || name == "until" {
+			continue
+		}
+		if r.Method == http.MethodPost && (fields[name] == nil || len(values) > 1 || values[0] == "") {
+			return f, badRequest(fmt.Sprintf("The condition %q is unknown, empty or given twice.", name))
+		}
 	}
 	f.IDs = q["id"]
 	if f.State != "" && !slices.Contains(allStates, f.State) {

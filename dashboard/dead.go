@@ -59,6 +59,7 @@ func (d *dashboard) discard(w http.ResponseWriter, r *http.Request, f ledger.Fil
 type progress struct {
 	Filter      ledger.Filter
 	Sent, Total int
+	Skipped     int
 	Stopped     error
 }
 
@@ -75,11 +76,13 @@ func (d *dashboard) replay(w http.ResponseWriter, r *http.Request, f ledger.Filt
 		}
 	}
 	if oneCast(f) == nil {
-		n, err := d.Ledger.Replay(r.Context(), f, o)
+		did, err := d.Ledger.Replay(r.Context(), f, o)
 		if err != nil {
 			return err
+		} else if did.Skipped > 0 {
+			return refusal{http.StatusConflict, "This letter was cancelled or is past its deadline, so a replay would only delete its data."}
 		}
-		return d.changed(w, r, f, "dead", "replay", n)
+		return d.changed(w, r, f, "dead", "replay", did.Sent)
 	}
 
 	ctx, cancel := context.WithCancel(r.Context())
@@ -104,7 +107,8 @@ func (d *dashboard) replay(w http.ResponseWriter, r *http.Request, f ledger.Filt
 		}
 		p.Sent, p.Total = sent, total
 	}
-	if p.Sent, p.Stopped = d.Ledger.Replay(ctx, f, o); errors.Is(p.Stopped, context.Canceled) {
+	did, err := d.Ledger.Replay(ctx, f, o)
+	if p.Sent, p.Skipped, p.Stopped = did.Sent, did.Skipped, err; errors.Is(p.Stopped, context.Canceled) {
 		p.Stopped = errors.New("the dashboard is shutting down") // or nobody is left to read this
 	}
 	write("replayed", p)

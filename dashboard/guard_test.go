@@ -30,6 +30,7 @@ func TestWithNoTokenOnlyLoopbackIsServed(t *testing.T) {
 		fetch(t, 403, "GET", url, "Host", host)
 	}
 	fetch(t, 403, "GET", url, "X-Forwarded-For", "192.0.2.1")
+	fetch(t, 403, "GET", url, "User-Agent", "lateack")
 
 	for external, want := range map[bool]int{false: 403, true: 200} {
 		handler, err := dashboard.New(dashboard.Config{Ledger: l, ExternalAuth: external})
@@ -67,6 +68,7 @@ func TestRefusedChangesChangeNothing(t *testing.T) {
 		fetch(t, 403, "POST", r.url+change, "Sec-Fetch-Site", "same-site")
 		fetch(t, 403, "POST", r.url+change, "Origin", "http://other.example")
 		fetch(t, 403, "POST", r.url+change, "Host", "other.example", "Sec-Fetch-Site", "same-origin")
+		fetch(t, 403, "POST", r.url+change, "User-Agent", "a script")
 		fetch(t, 403, "POST", readOnly+change)
 		fetch(t, 401, "POST", locked+change)
 		fetch(t, 403, "POST", locked+change, "Authorization", "Bearer sesame", "Sec-Fetch-Site", "cross-site")
@@ -76,7 +78,8 @@ func TestRefusedChangesChangeNothing(t *testing.T) {
 			fetch(t, 404, "GET", r.url+change)
 		}
 	}
-	for _, bad := range []string{"replay", "discard", "discard?until=", "retry", "cancel?" + q, "pause", "replay?state=dead&cause=%zz", "replay?state=dead&id=%00"} {
+	for _, bad := range []string{"replay", "discard", "discard?until=", "retry", "cancel?" + q, "pause", "replay?state=dead&cause=%zz",
+		"replay?state=dead&id=%00", "replay?state=dead&cause=", "replay?state=dead&casue=1"} {
 		fetch(t, http.StatusBadRequest, "POST", r.url+bad)
 	}
 	contains(t, fetch(t, 200, "POST", r.url+"replay?state=dead&id="), "Replayed 0 letters")

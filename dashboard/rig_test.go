@@ -136,6 +136,9 @@ func fetch(t *testing.T, status int, method, url string, headers ...string) stri
 	t.Helper()
 	req, err := http.NewRequestWithContext(t.Context(), method, url, nil)
 	must(t, err)
+	if len(headers) == 0 { // as a browser does
+		req.Header.Set("Sec-Fetch-Site", "same-origin")
+	}
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}

@@ -142,7 +142,7 @@ const summaryColumns = `c.queue, c.id, c.method, c.state, c.stage, c.attempt, co
 		when c.state = 'queued' and c.due_at > now() then 'its start time'
 		when c.state in ('queued', 'retrying') then case
 			when (select paused from lateack.queues where name = c.queue) then 'its queue to be resumed' else 'a free slot' end
-		when c.state = 'dead' then 'a replay or a discard'
+		when c.state = 'dead' then coalesce('a discard, since ' || ` + doomed + `, 'a replay or a discard')
 	end, '')`
 
 const wholeColumns = `, coalesce(c.data, c.body), case when c.data <> c.body then c.body end, c.outputs, c.result, c.envelope, c.history`

@@ -28,6 +28,20 @@ type ReplayOptions struct {
 	Progress func(sent, total int)
 }
 
+// Replayed is what came of a replay.
+type Replayed struct {
+	Sent int
+	// Skipped counts the matching letters that a replay leaves dead.
+	Skipped int
+}
+
+// doomed says why a dead letter c would end, and lose its data, as soon as it was replayed.
+const doomed = `case
+	when c.cancel is not null then 'it was cancelled'
+	when c.grp is not null and exists (select from lateack.cancelled_groups g where g.grp = c.grp) then '` + groupCancelled + `'
+	when strpos(c.envelope, '"deadline"') = 0 then null
+	when (replace(c.envelope, '\u0000', '\u0020')::json ->> 'deadline')::timestamptz <= now() then 'its deadline has passed' end`
+
 // ErrReplayStopped means that a replay left the rest of its letters dead, for the reason that it wraps.
 var ErrReplayStopped = errors.New("the replay stopped")
 
@@ -37,37 +51,45 @@ const (
 )
 
 // Replay sends the matching dead letters back to their queue with a fresh retry
-// budget, and returns how many. A letter with a reused id is replayed only if
-// the filter names it.
+// budget. It skips a letter that was cancelled or is past its deadline, and one
+// with a reused id unless the filter names it.
 //
 // It sends five, and then four times as many each time that most of the last
 // wave have got past the stage that they died at. If half of a wave fail again,
 // or nothing is consuming, it returns ErrReplayStopped. It does not wait for the
 // final wave. Whenever it stops, every letter is either replayed or still dead,
 // so the same call continues it.
-func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (sent int, err error) {
-	const dead = "c.state = 'dead'"
+func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (r Replayed, err error) {
 	f.State = Dead
-	where := dead
+	fit := doomed + " is null"
 	if f.IDs == nil {
-		where += " and c.reused_id is null"
+		fit += " and c.reused_id is null"
 	}
-	refs, err := l.find(ctx, f, where)
-	if err == nil && o.From != "" {
+	refs, err := l.find(ctx, f, fit)
+	if err != nil {
+		return r, err
+	}
+	f.Limit = 0
+	skipped, err := l.find(ctx, f, "not ("+fit+")")
+	if r.Skipped = len(skipped); err == nil && o.From != "" {
 		err = l.checkStage(ctx, refs, o.From)
 	}
 	if err != nil {
-		return 0, err
-	} else if o.DryRun {
-		return len(refs), nil
+		return r, err
+	} else if r.Sent = len(refs); !o.DryRun {
+		r.Sent, err = l.sendWaves(ctx, refs, o)
 	}
+	return r, err
+}
+
+func (l *Ledger) sendWaves(ctx context.Context, refs []ref, o ReplayOptions) (sent int, err error) {
 	args := pgx.NamedArgs{"from": o.From, "data": o.Data, "detail": ""}
 	if o.Data != nil {
 		args["detail"] = "with edited data"
 	}
-	step := changeBatch
-	if o.Rate > 0 {
-		step = int(min(max(o.Rate/10, 1), changeBatch))
+	step, largest := changeBatch, largestWave
+	if o.Rate > 0 { // a slow replay is judged every ten seconds
+		step, largest = int(min(max(o.Rate/10, 1), changeBatch)), int(min(max(10*o.Rate, firstWave), largestWave))
 	}
 
 	if o.Progress == nil {
@@ -77,7 +99,7 @@ func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (sent in
 	total := len(refs)
 	o.Progress(0, total)
 	var previous, current trial
-	for size := firstWave; len(refs) > 0; size = min(4*size, largestWave) {
+	for size := firstWave; len(refs) > 0; size = min(4*size, largest) {
 		wave := refs[:min(size, len(refs))]
 		refs = refs[len(wave):]
 		watch := !o.Force && len(refs) > 0
@@ -88,7 +110,7 @@ func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (sent in
 		}
 		for part := range slices.Chunk(wave, step) {
 			began := time.Now()
-			n, err := l.apply(ctx, slices.Clone(part), dead, true, `
+			n, err := l.apply(ctx, slices.Clone(part), "c.state = 'dead'", true, `
 				state = 'queued', due_at = now(), attempt = 0, crashes = 0, progress = null, cause = null,
 				stage = coalesce(nullif(@from, ''), c.stage), data = coalesce(@data, c.data),
 				history = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif(@from, ''), c.stage), @detail))`, args)
@@ -171,7 +193,7 @@ func (l *Ledger) judge(ctx context.Context, t trial) error {
 			select count(*) filter (where failed), count(*) filter (where open),
 				min(c.id || ' at stage ' || c.stage || ': ' || split_part(coalesce(c.error, ''), E'\n', 1)) filter (where failed)
 			from unnest($1::text[], $2::text[], $3::int[]) o (queue, id, visit) join lateack.casts c on c.id = o.id and c.queue = o.queue,
-			lateral (select c.state in ('dead', 'failed') or c.ended_at is null and (c.attempt > 0 or c.state = 'retrying')) f (failed),
+			lateral (select c.state in ('dead', 'failed', 'cancelled') or c.ended_at is null and (c.attempt > 0 or c.state = 'retrying')) f (failed),
 			lateral (select not failed and c.ended_at is null and c.visit < o.visit) p (open)`,
 			t.queues, t.ids, t.visits).Scan(&failed, &open, &sample); err != nil {
 			return err

@@ -85,3 +85,22 @@ func TestOpsReplayElsewhereOrWithOtherData(t *testing.T) {
 	equal(t, "data at the last stage", string(edited.Result), `{"amount":5}`)
 	equal(t, "the history has the edit", strings.Contains(fmt.Sprint(edited.History), "with edited data"), true)
 }
+
+func TestOpsReplayKeepsLettersThatWouldEndAtOnce(t *testing.T) {
+	r := opsNew(t)
+	r.breakAt(opsFaults{"charge": opsDown})
+	r.serve(lateack.Retry{Attempts: 1})
+	r.cast(lateack.Message{ID: "late", Deadline: time.Now().Add(time.Hour), Meta: map[string]any{"odd": "\x00"}},
+		lateack.Message{ID: "in time", Deadline: time.Now().Add(time.Hour)}, lateack.Message{ID: "cancelled", Group: r.queue})
+	r.awaitCount(3, ledger.Dead)
+	r.exec(`update lateack.casts set envelope = regexp_replace(envelope, '"deadline":"\d{4}', '"deadline":"2000') where id = 'late'`)
+	_, err := r.ledger.CancelGroup(t.Context(), r.queue)
+	r.must(err)
+	r.breakAt(nil)
+
+	r.want("dead replay late", 1, "past the deadline")
+	r.want("dead replay --all", 0, "replayed 1 dead letter", "Skipped 2 letters")
+	r.await("in time", ledger.Done)
+	equal(t, "the late one waits for", r.await("late", ledger.Dead).WaitingFor, "a discard, since its deadline has passed")
+	equal(t, "the other waits for", r.await("cancelled", ledger.Dead).WaitingFor, "a discard, since its group was cancelled")
+}

@@ -185,7 +185,7 @@ func TestAReusedIDIsADeadLetterThatBulkReplaySkips(t *testing.T) {
 	equal(t, "letters", r.number(`select count(*) from lateack.casts where state = 'dead' and reused_id = 'a' and body = '2'`), 1)
 	n, err := r.ledger.Replay(t.Context(), ledger.Filter{Queue: r.queue}, ledger.ReplayOptions{})
 	r.must(err)
-	equal(t, "letters replayed in bulk", n, 0)
+	equal(t, "letters replayed in bulk", n, ledger.Replayed{Skipped: 1})
 }
 
 func TestADeployKeepsStagesKeysAndUnknownFields(t *testing.T) {
