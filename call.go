@@ -19,9 +19,9 @@ import (
 // CallError is what [Publisher.Call] returns for a cast that did not end as done.
 type CallError struct {
 	// State is failed, cancelled or dead.
-	State string `json:"state"`
-	Stage string `json:"stage"`
-	Cause string `json:"error"`
+	State ledger.State `json:"state"`
+	Stage string       `json:"stage"`
+	Cause string       `json:"error"`
 }
 
 func (e *CallError) Error() string {
@@ -62,7 +62,7 @@ func (p *Publisher) Call(ctx context.Context, m Message) (json.RawMessage, error
 		select {
 		case a := <-answer:
 			if a.State != ledger.Done {
-				return nil, &CallError{State: string(a.State), Stage: a.Stage, Cause: a.Cause}
+				return nil, &CallError{State: a.State, Stage: a.Stage, Cause: a.Cause}
 			}
 			return orNull(a.Result), nil
 		case <-inbox.gone: // the reply may have gone with it: ask again, at a new address

@@ -10,7 +10,7 @@ import (
 )
 
 func (d *delivery) event(state ledger.State) Event {
-	e := Event{Queue: d.Name, ID: d.id, Stage: d.at.Stage, Attempt: d.at.Attempt + 1, Meta: d.Meta, State: string(state)}
+	e := Event{Queue: d.Name, ID: d.id, Stage: d.at.Stage, Attempt: d.at.Attempt + 1, Meta: d.Meta, State: state}
 	if d.plan != nil {
 		e.Method = d.plan.method
 	}

@@ -59,7 +59,7 @@ func (q *queue) reply(to replyAddress, id string, state ledger.State, at ledger.
 	}}
 	if state != ledger.Done {
 		setStageHeaders(m.Headers, at)
-		m.Body, _ = marshal(CallError{State: string(state), Stage: at.Stage, Cause: at.Error})
+		m.Body, _ = marshal(CallError{State: state, Stage: at.Stage, Cause: at.Error})
 	}
 	return m
 }

@@ -24,7 +24,7 @@ func (c *Consumer) sweep(ctx context.Context) {
 }
 
 func (c *Consumer) sweepOnce(ctx context.Context) error {
-	errs := []error{c.session.Reconcile(ctx), c.session.SaveActivity(ctx)}
+	errs := []error{c.session.Reconcile(ctx)}
 	for _, q := range c.queues {
 		errs = append(errs, q.resendLost(ctx), q.prune(ctx))
 	}
@@ -37,7 +37,7 @@ func (q *queue) resendLost(ctx context.Context) error {
 	if !q.consuming() {
 		return nil
 	}
-	ready, err := q.broker.Ready(ctx, q.home)
+	ready, err := q.broker.Backlog(ctx, q.home)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,8 @@ package lateack
 import (
 	"context"
 	"time"
+
+	"github.com/lateack/lateack/ledger"
 )
 
 // Trace is optional funcs that observe a consumer. They are called on the
@@ -30,7 +32,7 @@ type Event struct {
 	// Meta holds the message's headers. Read only.
 	Meta map[string]any
 
-	State    string        // for Commit and Committed
+	State    ledger.State  // for Commit and Committed
 	Duration time.Duration // of the try, for StageEnd
 	Err      error         // for StageEnd
 }

@@ -51,8 +51,8 @@ func delayQueue(queue string, delay time.Duration) (string, time.Duration) {
 	return fmt.Sprintf("%s.retry.%ds", queue, rung/time.Second), rung
 }
 
-// Ready returns how many messages wait in a queue, not counting unacked ones, or ErrNoQueue.
-func (c *Client) Ready(ctx context.Context, queue string) (int, error) {
+// Backlog returns how many messages are ready in a queue, not counting unacked ones, or ErrNoQueue.
+func (c *Client) Backlog(ctx context.Context, queue string) (int, error) {
 	q, err := ask(ctx, c, func(ch *amqp.Channel) (amqp.Queue, error) {
 		return ch.QueueDeclarePassive(queue, false, false, false, false, nil)
 	})
@@ -71,7 +71,7 @@ func (c *Client) declare(ctx context.Context, queue string, args amqp.Table) err
 
 // Declare makes a work queue and its dead queue, unless the work queue exists.
 func (c *Client) Declare(ctx context.Context, queue string) error {
-	if _, err := c.Ready(ctx, queue); !errors.Is(err, ErrNoQueue) {
+	if _, err := c.Backlog(ctx, queue); !errors.Is(err, ErrNoQueue) {
 		return err
 	}
 	err := c.declare(ctx, DeadQueue(queue), quorum())
@@ -149,7 +149,7 @@ func (c *Client) route(ctx context.Context, m *Message) (exchange, key string, e
 
 // DeclareAs makes a queue with the given settings, unless it exists.
 func (c *Client) DeclareAs(ctx context.Context, queue string, durable bool, args amqp.Table) error {
-	if _, err := c.Ready(ctx, queue); !errors.Is(err, ErrNoQueue) {
+	if _, err := c.Backlog(ctx, queue); !errors.Is(err, ErrNoQueue) {
 		return err
 	}
 	return c.do(ctx, func(ch *amqp.Channel) error {

@@ -157,7 +157,7 @@ waits for the same cast, or prints what it has come to.`,
 		end.Result, err = pub.Call(ctx, m)
 		hint.Stop()
 		if bad, ok := errors.AsType[*lateack.CallError](err); ok {
-			end.State, end.Stage, end.Error = bad.State, bad.Stage, bad.Cause
+			end.State, end.Stage, end.Error = string(bad.State), bad.Stage, bad.Cause
 			if p.json {
 				p.encode(end)
 			}

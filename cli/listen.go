@@ -52,13 +52,13 @@ func (w *site) open(s servers, l *ledger.Ledger, ready func(context.Context) err
 		if err != nil {
 			return nil, nil, usagef("AMQP_URL: %w", err)
 		}
-		cfg.Ready, closeBroker = client.Ready, client.Close
+		cfg.Backlog, closeBroker = client.Backlog, client.Close
 	}
 	pages, err := dashboard.New(cfg)
 	if err != nil {
 		return nil, nil, usageError{err}
 	}
-	w.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), telemetry.Fleet(l, cfg.Ready))
+	w.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), telemetry.Fleet(l, cfg.Backlog))
 
 	mux := http.NewServeMux()
 	mux.Handle("/", pages)

@@ -108,7 +108,7 @@ func compact(text []byte) string {
 	return b.String()
 }
 
-func printHistory(p *printer, history []ledger.Event) {
+func printHistory(p *printer, history []ledger.Entry) {
 	if len(history) == 0 {
 		return
 	}

@@ -94,7 +94,7 @@ func (s servers) countReady(ctx context.Context, queues []queueStatus) error {
 	defer client.Close()
 	for i, q := range queues {
 		ctx, cancel := context.WithTimeout(ctx, patience)
-		n, err := client.Ready(ctx, q.Queue)
+		n, err := client.Backlog(ctx, q.Queue)
 		late := errors.Is(ctx.Err(), context.DeadlineExceeded)
 		cancel()
 		switch {

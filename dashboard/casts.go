@@ -137,7 +137,7 @@ type detail struct {
 func (c detail) Class(stage string) ledger.State {
 	if stage == c.Stage {
 		return c.State
-	} else if slices.ContainsFunc(c.History, func(e ledger.Event) bool {
+	} else if slices.ContainsFunc(c.History, func(e ledger.Entry) bool {
 		return e.Stage == stage && (e.Event == "committed" || e.Event == string(ledger.Done))
 	}) {
 		return ledger.Done

@@ -19,9 +19,9 @@ import (
 // Config configures a dashboard. Only Ledger is required.
 type Config struct {
 	Ledger *ledger.Ledger
-	// Ready returns how many messages wait for a queue on the broker, which the
+	// Backlog returns how many messages wait for a queue on the broker, which the
 	// ledger cannot know. Its context ends after two seconds.
-	Ready func(ctx context.Context, queue string) (int, error)
+	Backlog func(ctx context.Context, queue string) (int, error)
 	// Token must come with every request, as a bearer token or as the password of
 	// basic authentication. Without one, only requests that come straight from this
 	// machine and name it as localhost or by a loopback address are served.

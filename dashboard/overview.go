@@ -88,7 +88,7 @@ func (d *dashboard) overview(r *http.Request, f ledger.Filter) (page, error) {
 	if o.Causes, err = d.Ledger.Causes(ctx, ledger.Filter{Queue: f.Queue, Limit: 3}); err != nil {
 		return page{}, err
 	}
-	if d.Ready != nil {
+	if d.Backlog != nil {
 		o.Ready = d.askBroker(ctx, o.Queues)
 	}
 	return page{Template: "overview", Title: title, Data: o}, nil
@@ -101,7 +101,7 @@ func (d *dashboard) askBroker(ctx context.Context, queues []queue) *int {
 	sum, whole := 0, true
 	for i := range queues {
 		q := &queues[i]
-		n, err := d.Ready(ctx, q.Queue)
+		n, err := d.Backlog(ctx, q.Queue)
 		if err != nil {
 			q.ReadyError, whole = err, false
 			continue

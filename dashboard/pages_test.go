@@ -48,9 +48,9 @@ func TestOverviewSearchAndFamily(t *testing.T) {
 	r.cast(lateack.Message{ID: "joiner", Key: "acct", After: []string{"mother"}, Data: job{Error: "busy", Retry: true}}, ledger.Retrying)
 	r.await(ledger.Filter{State: ledger.Done}, 2)
 
-	url := serve(t, dashboard.Config{Ledger: r.ledger, Ready: func(context.Context, string) (int, error) { return 1234, nil }})
+	url := serve(t, dashboard.Config{Ledger: r.ledger, Backlog: func(context.Context, string) (int, error) { return 1234, nil }})
 	contains(t, fetch(t, 200, "GET", url), "1,234 on the broker", "1 consumer, 16 slots", "prepare", ">3 dead</a>", ">1 retrying</a>", "bank refused order #")
-	url = serve(t, dashboard.Config{Ledger: r.ledger, Ready: func(context.Context, string) (int, error) { return 0, errors.New("broker is away") }})
+	url = serve(t, dashboard.Config{Ledger: r.ledger, Backlog: func(context.Context, string) (int, error) { return 0, errors.New("broker is away") }})
 	contains(t, fetch(t, 200, "GET", url), "broker is away", ">3 dead</a>")
 	testenv.Eventually(t, "the plot to count the deaths", func() bool {
 		return strings.Contains(fetch(t, 200, "GET", r.url+"?window=24h&queue="+r.queue), `3 <span class="dim">died`)

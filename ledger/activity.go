@@ -49,8 +49,8 @@ func (t *tally) add(queue string, state State) {
 	t.counts[[2]string{queue, string(state)}]++
 }
 
-// SaveActivity adds the session's latest counts to the current minute. If it fails, they are dropped.
-func (s *Session) SaveActivity(ctx context.Context) error {
+// saveActivity adds the session's latest counts to the current minute. If it fails, they are dropped.
+func (s *Session) saveActivity(ctx context.Context) error {
 	s.activity.mu.Lock()
 	counts := s.activity.counts
 	s.activity.counts = nil

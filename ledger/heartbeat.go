@@ -71,6 +71,7 @@ func (s *Session) beat(ctx context.Context, conn *pgx.Conn, direct, locked bool)
 	var paused []string
 	var cancelled []int64
 	b := newBatch()
+	b.Queue(versionSQL).QueryRow(func(row pgx.Row) error { _, err := schemaVersion(row); return err })
 	b.Queue(`insert into lateack.consumers (id, name, slots, witnessed, lease) values ($1, $2, $3, $4, $5)
 		on conflict (id) do update set beat_at = now(), witnessed = excluded.witnessed`, s.id, s.name, slots, locked, s.cfg.Lease)
 	if s.health.mayJudge(s.cfg.Lease) {

@@ -50,14 +50,15 @@ type Cast struct {
 	Meta        json.RawMessage `json:"meta,omitempty"`
 	After       []string        `json:"after,omitempty"`
 	// History is the last 100 events, oldest first.
-	History []Event `json:"history,omitempty"`
+	History []Entry `json:"history,omitempty"`
 }
 
-// Event is one entry of a cast's history.
-type Event struct {
+// Entry is one event of a cast's history.
+type Entry struct {
 	At time.Time `json:"at"`
 	// Event is a state that the cast entered, or one of started, resumed,
-	// committed, snoozed, released, resent, replayed, retried and discarded.
+	// committed, snoozed, released (by its consumer), woken (from a hold),
+	// resent, replayed, retried and discarded.
 	Event   string `json:"event"`
 	Stage   string `json:"stage,omitempty"`
 	Attempt int    `json:"attempt,omitempty"`
@@ -218,7 +219,7 @@ func scanCast(rows pgx.Rows, whole bool) (Cast, error) {
 		}
 	}
 	for _, entry := range history {
-		c.History = append(c.History, parseEvent(entry))
+		c.History = append(c.History, parseEntry(entry))
 	}
 	return c, nil
 }
@@ -228,10 +229,10 @@ func entry(event string, attempt int, stage, detail string) string {
 	return event + "\t" + strconv.Itoa(attempt) + "\t" + stage + "\t" + detail
 }
 
-func parseEvent(entry string) Event {
+func parseEntry(entry string) Entry {
 	var f [5]string
 	copy(f[:], strings.SplitN(entry, "\t", len(f)))
 	ms, _ := strconv.ParseInt(f[0], 10, 64)
 	attempt, _ := strconv.Atoi(f[2])
-	return Event{At: time.UnixMilli(ms), Event: f[1], Attempt: attempt, Stage: f[3], Detail: f[4]}
+	return Entry{At: time.UnixMilli(ms), Event: f[1], Attempt: attempt, Stage: f[3], Detail: f[4]}
 }

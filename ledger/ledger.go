@@ -44,6 +44,7 @@ func Open(url string) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
+	cfg.AfterConnect = refuseNewerSchema
 	pool, err := newPool(cfg, "lateack", 4)
 	return &Ledger{pool}, err
 }

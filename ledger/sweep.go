@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -31,8 +32,13 @@ func (s *Session) chore(ctx context.Context, queue func(*pgx.Batch)) error {
 
 // Reconcile releases the casts of dead consumers, and squares this session's
 // claims with the ledger: a try whose claim is gone is interrupted, and a claim
-// that was committed after we had given up on it is released.
+// that was committed after we had given up on it is released. It also saves the
+// counts for [Ledger.Activity].
 func (s *Session) Reconcile(ctx context.Context) error {
+	return errors.Join(s.squareClaims(ctx), s.saveActivity(ctx))
+}
+
+func (s *Session) squareClaims(ctx context.Context) error {
 	believed, owned := s.open(true), map[int64]bool{}
 	if err := s.chore(ctx, func(b *pgx.Batch) {
 		var token int64

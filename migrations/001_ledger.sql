@@ -175,7 +175,7 @@ language plpgsql set enable_seqscan = off as $$
 begin
     update lateack.casts set state = 'queued', due_at = now(), updated_at = now(),
         ticket = case when with_key then 0 end,
-        history = lateack.noted(history, lateack.entry('released', attempt, stage, null))
+        history = lateack.noted(history, lateack.entry('woken', attempt, stage, null))
     where id = cast_id and queue = q;
     insert into lateack.outbox (queue, id) values (q, cast_id);
 end $$;

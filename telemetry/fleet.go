@@ -10,15 +10,15 @@ import (
 )
 
 // Fleet returns a collector that reads the whole ledger's state at each scrape,
-// so every process that has one reports the same. If ready is not nil, it is
+// so every process that has one reports the same. If backlog is not nil, it is
 // asked how many messages wait in each queue on the broker.
-func Fleet(l *ledger.Ledger, ready func(ctx context.Context, queue string) (int, error)) prometheus.Collector {
-	return fleet{l, ready}
+func Fleet(l *ledger.Ledger, backlog func(ctx context.Context, queue string) (int, error)) prometheus.Collector {
+	return fleet{l, backlog}
 }
 
 type fleet struct {
-	ledger *ledger.Ledger
-	ready  func(context.Context, string) (int, error)
+	ledger  *ledger.Ledger
+	backlog func(context.Context, string) (int, error)
 }
 
 var (
@@ -62,10 +62,10 @@ func (f fleet) Collect(out chan<- prometheus.Metric) {
 		}
 		gauge(slotsDesc, float64(slots), q.Queue)
 		gauge(pausedDesc, oneIf[q.Paused], q.Queue)
-		if f.ready == nil {
+		if f.backlog == nil {
 			continue
 		}
-		if n, err := f.ready(ctx, q.Queue); err == nil {
+		if n, err := f.backlog(ctx, q.Queue); err == nil {
 			gauge(readyDesc, float64(n), q.Queue)
 		}
 	}

@@ -41,7 +41,7 @@ func Metrics(trace *lateack.Trace, registry prometheus.Registerer) error {
 	committed := trace.Committed
 	trace.Committed = func(e lateack.Event) {
 		if e.State != "running" {
-			transitions.WithLabelValues(e.Queue, e.Method, e.State).Inc()
+			transitions.WithLabelValues(e.Queue, e.Method, string(e.State)).Inc()
 		}
 		if committed != nil {
 			committed(e)

@@ -151,7 +151,7 @@ func (d *demo) expect(want figures) {
 }
 
 func (d *demo) read() (f figures, err error) {
-	if f.ready, err = d.broker.Ready(d.ctx, d.queue); err != nil {
+	if f.ready, err = d.broker.Backlog(d.ctx, d.queue); err != nil {
 		return f, err
 	}
 	err = d.db.QueryRow(d.ctx, `

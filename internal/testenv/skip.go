@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -78,4 +79,14 @@ func openConsole() *os.File {
 	}
 	console, _ := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
 	return console
+}
+
+// SkipExamples leaves out a package's examples if there are no servers for them,
+// since an example cannot skip itself. Call it before [Main].
+func SkipExamples() {
+	flag.Parse()
+	if os.Getenv(servers.AMQPVar) == "" || os.Getenv(servers.DatabaseVar) == "" {
+		skipped.byReason["no RabbitMQ and Postgres given for the examples"]++
+		_ = flag.Set("test.skip", "^Example") // the flag exists, and takes any text
+	}
 }
