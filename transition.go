@@ -46,10 +46,12 @@ func (p progress) encode() string {
 	return string(text)
 }
 
-func decodeProgress(text string) (p progress) {
-	if text != "" {
-		_ = json.Unmarshal([]byte(text), &p) // written by encode
+func decodeProgress(text string) progress {
+	if text == "" {
+		return progress{}
 	}
+	var p progress
+	_ = json.Unmarshal([]byte(text), &p) // written by encode
 	return p
 }
 

@@ -4,6 +4,7 @@ package executor
 
 import (
 	"context"
+	"runtime"
 	"sync"
 )
 
@@ -33,16 +34,23 @@ func (e *Executor) Go(ctx context.Context, task func()) error {
 	select {
 	case e.tasks <- task:
 	case e.slots <- struct{}{}:
-		e.workers.Go(func() {
-			task()
-			for next := range e.tasks {
-				next()
-			}
-		})
+		e.workers.Go(func() { e.work(task) })
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	return nil
+}
+
+// work runs a slot's tasks. The collector halves a stack that is less than a
+// quarter used, as that of a waiting task is, and the next deep call grows it
+// again. The floor stops that, which would take a fifth of a busy consumer's CPU.
+func (e *Executor) work(first func()) {
+	var floor [8 << 10]byte
+	first()
+	for next := range e.tasks {
+		next()
+	}
+	runtime.KeepAlive(&floor)
 }
 
 // Drain waits for the running tasks. Call it once, after the last call of Go has returned.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"math/rand/v2"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -86,6 +87,23 @@ func column[R, V any](rows []R, value func(R) V) []V {
 		out[i] = value(r)
 	}
 	return out
+}
+
+// sparse is column for a value that most groups lack. If no row has it, nothing
+// is sent, and unnest fills in nulls.
+func sparse[R any, V comparable](rows []R, value func(R) V) []V {
+	var zero V
+	if !slices.ContainsFunc(rows, func(r R) bool { return value(r) != zero }) {
+		return nil
+	}
+	return column(rows, value)
+}
+
+func sparseBytes[R any](rows []R, value func(R) []byte) [][]byte {
+	if !slices.ContainsFunc(rows, func(r R) bool { return value(r) != nil }) {
+		return nil
+	}
+	return column(rows, value)
 }
 
 // A ref names a cast. Rows are locked in the order of compare.

@@ -159,8 +159,8 @@ func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 const groupMarker = `(select '` + groupCancelled + `' from lateack.cancelled_groups g where g.grp = `
 
 func (s *Session) queueInserts(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
-	text := func(field func(*Arrival) string) []string {
-		return column(ops, func(o *op) string { return field(o.arrival) })
+	rare := func(field func(*Arrival) string) []string {
+		return sparse(ops, func(o *op) string { return field(o.arrival) })
 	}
 	var token int64
 	var cancel string
@@ -181,10 +181,10 @@ func (s *Session) queueInserts(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
 		returning token, coalesce(cancel, '')`,
 		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opMethod), column(ops, opDigest),
 		column(ops, func(o *op) []byte { return o.arrival.Body }),
-		text(func(a *Arrival) string { return a.Envelope }), text(func(a *Arrival) string { return a.Key }),
-		text(func(a *Arrival) string { return a.Group }), text(func(a *Arrival) string { return a.Parent }),
-		column(ops, opReply), text(func(a *Arrival) string { return a.ReusedID }),
-		column(ops, opStage), text(func(a *Arrival) string { return a.Progress }), s.id,
+		column(ops, func(o *op) string { return o.arrival.Envelope }), rare(func(a *Arrival) string { return a.Key }),
+		rare(func(a *Arrival) string { return a.Group }), rare(func(a *Arrival) string { return a.Parent }),
+		sparse(ops, opReply), rare(func(a *Arrival) string { return a.ReusedID }),
+		column(ops, opStage), rare(func(a *Arrival) string { return a.Progress }), s.id,
 	), []any{&token, &cancel}, func() { byToken[token].applied, byToken[token].cancel = true, cancel })
 }
 

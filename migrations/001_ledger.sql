@@ -48,7 +48,7 @@ create table lateack.casts (
     result     bytea,
     history    text[] not null default '{}',
     primary key (id, queue)
-) with (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.05);
+) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.05);
 
 create index casts_live on lateack.casts (queue, state, due_at) where ended_at is null;
 create index casts_ended on lateack.casts (queue, ended_at) where ended_at is not null;
@@ -218,7 +218,7 @@ begin
     return null;
 end $$;
 
-create trigger after_transition after update on lateack.casts for each row
+create trigger after_transition after update of state on lateack.casts for each row
 when ((old.ticket = 0 or new.awaited or new.pending is not null or new.reply is not null)
     and old.state <> new.state and new.state not in ('running', 'held'))
 execute function lateack.after_transition();

@@ -1,0 +1,209 @@
+package integration_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/ledger"
+	"github.com/lateack/lateack/migrations"
+	"github.com/lateack/lateack/oslo"
+)
+
+// A snapshot is all that a release had stored at one moment. The files in
+// testdata/stored are never changed: each must go on loading in every later release.
+type snapshot struct {
+	Migrations map[string]string            // SHA-256 by file name
+	Tables     map[string][]json.RawMessage // rows, with the application's own table, effects
+	Queues     map[string]storedQueue
+	// Keys holds the idempotency key that each cast had at the stage "middle".
+	Keys map[string]string
+	// FollowUp is the id that the cast "retrying" is to give its follow-up.
+	FollowUp string
+}
+
+type storedQueue struct {
+	Args     storedTable
+	Messages []storedMessage
+}
+
+type storedMessage struct {
+	ID, Type, ContentType, ReplyTo, CorrelationID, Expiration string      `json:",omitempty"`
+	Headers                                                   storedTable `json:",omitempty"`
+	Body                                                      string
+}
+
+// A storedTable keeps an AMQP table's types: a number is written as "int32 1" or "int64 1".
+type storedTable map[string]any
+
+func (s storedTable) table() amqp.Table {
+	table := amqp.Table{}
+	for name, value := range s {
+		var n int64
+		if _, err := fmt.Sscanf(fmt.Sprint(value), "int32 %d", &n); err == nil {
+			value = int32(n)
+		} else if _, err := fmt.Sscanf(fmt.Sprint(value), "int64 %d", &n); err == nil {
+			value = n
+		}
+		table[name] = value
+	}
+	return table
+}
+
+const (
+	storedQueueName = "stored"
+	storedTopic     = "stored-topic"
+	storedReplies   = "stored-replies"
+	storedEffects   = `create table effects (id text, stage text, data text)`
+)
+
+type storedCast = lateack.Cast[map[string]any]
+
+// storedRig has a broker to itself, because the queues' names are part of what was stored.
+func storedRig(t testing.TB) *rig {
+	r := rigOn(t, testenv.NewOn(t, testenv.Broker(t).URL, ""))
+	r.queue = storedQueueName
+	r.exec(storedEffects)
+	return r
+}
+
+// storedConfig runs the application of the snapshots, in which only the middle stage varies.
+func storedConfig(r *rig, middle func(context.Context, *storedCast) error) lateack.Config {
+	record := func(ctx context.Context, tx pgx.Tx, c *storedCast) error {
+		if c.Stage == "first" {
+			c.Data, c.Outputs["first"] = map[string]any{"saved": c.ID}, json.RawMessage(`1`)
+		} else if c.SetResult(c.ID); c.ID == "retrying" {
+			c.Emit(lateack.Message{})
+		}
+		seen := fmt.Sprintf("%v %s %v %s %s %v %d", c.Data["saved"] == c.ID, c.Outputs["first"], c.Meta["n"], c.Key, c.Group, c.Meta["password"], len(c.After))
+		_, err := tx.Exec(ctx, `insert into effects values ($1, $2, $3)`, c.ID, c.Stage, seen)
+		return err
+	}
+	type stage = lateack.Stage[map[string]any]
+	p := lateack.NewPipeline("m", stage{Name: "first", RunTx: record}, stage{Name: "middle", Run: middle}, stage{Name: "last", RunTx: record})
+	cfg := r.config(8, p)
+	cfg.Lease, cfg.Retention = 2*time.Second, 200*365*24*time.Hour
+	cfg.Queues = append(cfg.Queues, lateack.Queue{Name: storedTopic, Pipelines: cfg.Queues[0].Pipelines, Dialect: oslo.Server{Server: "a"}})
+	return cfg
+}
+
+func (s *snapshot) load(r *rig) {
+	for i := range len(s.Migrations) {
+		files, err := migrations.FS.ReadDir(".")
+		r.must(err)
+		sql, err := migrations.FS.ReadFile(files[i].Name())
+		r.must(err)
+		equal(r.t, "the checksum of the released "+files[i].Name(), fmt.Sprintf("%x", sha256.Sum256(sql)), s.Migrations[files[i].Name()])
+		r.exec(string(sql))
+	}
+	for table, rows := range s.Tables {
+		r.exec(fmt.Sprintf(`insert into %[1]s overriding system value select * from json_populate_recordset(null::%[1]s, $1)`, table), rows)
+	}
+	r.exec(`select setval('lateack.tickets', 1000), setval(pg_get_serial_sequence('lateack.outbox', 'serial'), 1000)`)
+
+	ch := r.Channel()
+	for name, q := range s.Queues {
+		_, err := ch.QueueDeclare(name, true, false, false, false, q.Args.table())
+		r.must(err)
+	}
+	for name, q := range s.Queues {
+		for _, m := range q.Messages {
+			r.must(ch.Publish("", name, false, false, amqp.Publishing{
+				MessageId: m.ID, Type: m.Type, ContentType: m.ContentType, ReplyTo: m.ReplyTo, CorrelationId: m.CorrelationID,
+				Expiration: m.Expiration, Headers: m.Headers.table(), Body: []byte(m.Body), DeliveryMode: amqp.Persistent,
+			}))
+		}
+	}
+}
+
+func TestStoredDataOfEachReleaseRunsToCompletion(t *testing.T) {
+	t.Parallel()
+	files, _ := filepath.Glob("testdata/stored/*.json")
+	equal(t, "there are snapshots", len(files) > 0, true)
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			var s snapshot
+			r := storedRig(t)
+			text, err := os.ReadFile(file)
+			r.must(err)
+			r.must(json.Unmarshal(text, &s))
+			s.load(r)
+			r.run(storedConfig(r, func(_ context.Context, c *storedCast) error {
+				if key := s.Keys[c.ID]; key != "" {
+					equal(t, "the idempotency key of "+c.ID, c.IdempotencyKey(), key)
+				}
+				return nil
+			}))
+			storedFinish(r, &s)
+		})
+	}
+}
+
+func storedFinish(r *rig, s *snapshot) {
+	ctx := r.t.Context()
+	r.await("dead-on-broker", ledger.Dead)
+	equal(r.t, "the letter's cause", r.await("dead", ledger.Dead).Error, "broken")
+	_, err := r.ledger.Replay(ctx, ledger.Filter{Queue: r.queue}, ledger.ReplayOptions{Force: true})
+	r.must(err)
+	_, err = r.ledger.Retry(ctx, ledger.Filter{Queue: r.queue, IDs: []string{"retrying-long"}})
+	r.must(err)
+	r.must(r.Channel().QueueBind(storedReplies, "stored", "amq.direct", false, nil))
+	testenv.Eventually(r.t, "everything to end", func() bool {
+		return r.number(`select count(*) from lateack.casts where ended_at is null and reused_id is null`) == 0
+	})
+
+	// By id: the state, and what the last stage saw of data, outputs, meta, key, group, secret and predecessors.
+	const plain = "done true 1 <nil>   <nil> 0"
+	for id, want := range map[string]string{
+		"done": plain, "dead": plain, "dead-on-broker": plain, "retrying": plain, "retrying-long": plain, "snoozed": plain,
+		"called": plain, "in-outbox": plain, "from-sql": plain, "delayed": plain, s.FollowUp: plain,
+		"failed": "failed", "cancelled": "cancelled", "cancelled-early": "cancelled", "group-cancelled": "cancelled",
+		"running": "done true 1 <nil> k  <nil> 0", "held-key": "done true 1 <nil> k  <nil> 0",
+		"held-join": "done true 1 <nil>   <nil> 3", "unclaimed": "done true 1 7 u g <nil> 1", "oslo": "done true 1 <nil>   hush-hush 0",
+	} {
+		var got string
+		r.must(r.DB.QueryRow(ctx, `select concat_ws(' ', min(state), string_agg(e.data, ' and ')) from lateack.casts c
+			left join effects e on e.id = c.id and e.stage = 'last' where c.id = $1`, id).Scan(&got))
+		equal(r.t, id, got, want)
+	}
+	equal(r.t, "stages run twice", r.number(`select count(*) - count(distinct (id, stage)) from effects`), 0)
+	equal(r.t, "letters with a reused id", r.number(`select count(*) from lateack.casts where reused_id = 'done'`), 1)
+	equal(r.t, "an old history", opsEvents(r.await("dead", ledger.Done)), "started committed dead replayed resumed committed done")
+
+	var replies strings.Builder
+	ch := r.Channel()
+	testenv.Eventually(r.t, "both replies, and the message for an exchange", func() bool {
+		d, _, err := ch.Get(storedReplies, true)
+		r.must(err)
+		replies.WriteString(d.CorrelationId + string(d.Body))
+		all := replies.String()
+		return strings.Contains(all, `c-called"called"`) && strings.Contains(all, `c-cancelled{"state":"cancelled"`) && strings.Contains(all, `"outside"`)
+	})
+}
+
+func TestStoredByALaterRelease(t *testing.T) {
+	r := opsNew(t)
+	r.serve(lateack.Retry{})
+	r.exec(`alter table lateack.casts add column later text; insert into lateack.migrations values (1000, 1)`)
+	r.serve(lateack.Retry{})
+	r.order(1)
+	r.await("order-0", ledger.Done)
+	r.want("status", 0)
+
+	consumer, err := lateack.NewConsumer(r.config(1, lateack.NewPipeline("order", stage("s", succeed))))
+	r.must(err)
+	r.exec(`insert into lateack.migrations values (1001, 1001)`)
+	r.want("status", 1, "too new", "1001")
+	equal(t, "a start says why not", strings.Contains(fmt.Sprint(consumer.Run(t.Context())), "too new"), true)
+}
