@@ -3,11 +3,12 @@ package lateack
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/base32"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/lateack/lateack/internal/dialect"
@@ -190,7 +191,15 @@ func (l *letter) send(queue string, delay time.Duration) ledger.Send {
 	return ledger.Send{Message: l.stored(queue), Delay: delay, Foreign: l.Exchange != ""}
 }
 
-func newID() string { return strings.ToLower(rand.Text()) }
+var idDigits = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
+
+// newID returns the time in milliseconds and 80 random bits. Ids that sort by
+// age keep the ledger's writes to one end of its index, however large that is.
+func newID() string {
+	id := binary.BigEndian.AppendUint64(make([]byte, 0, 16), uint64(time.Now().UnixMilli())<<16)[:16]
+	_, _ = rand.Read(id[6:]) // never fails
+	return idDigits.EncodeToString(id)
+}
 
 func distinct(ids []string) []string {
 	if len(ids) < 2 {

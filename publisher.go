@@ -128,10 +128,8 @@ func (p *Publisher) CastTx(ctx context.Context, tx pgx.Tx, m Message) error {
 // confirmed nothing for the timeout.
 func (p *Publisher) send(ctx context.Context, messages []Message, caller dialect.Caller) []error {
 	errs := make([]error, len(messages))
-	var (
-		todo []broker.Message
-		at   []int // where each of todo is in messages
-	)
+	todo := make([]broker.Message, 0, len(messages))
+	at := make([]int, 0, len(messages)) // where each of todo is in messages
 	for i, m := range messages {
 		m.Queue = cmp.Or(m.Queue, p.cfg.Queue)
 		out, err := m.wire(caller)

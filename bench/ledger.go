@@ -47,7 +47,7 @@ func drainFull(times int) func(context.Context, *turn) error {
 }
 
 // fill runs one cast to its end and clones its row. The clones end 10 ms apart,
-// and their ids are random over the same letters as real ones, so that new casts
+// and their ids are random over the same letters as the load's, so that new casts
 // land all over the primary key.
 func fill(ctx context.Context, t *turn) error {
 	say("filling a ledger with %s ended casts", number(float64(t.kept.casts)))

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/lateack/lateack"
@@ -17,9 +19,12 @@ func (t *turn) publisher() (*lateack.Publisher, error) {
 
 // cast sends the jobs numbered from up to to. Of a chain it sends only the first.
 func (t *turn) cast(ctx context.Context, p *lateack.Publisher, from, to int) error {
-	var messages []lateack.Message
+	messages := make([]lateack.Message, 0, to-from)
 	for n := from; n < to; n += max(t.Chain, 1) {
 		m := lateack.Message{Method: method, Data: t.order(n)}
+		if t.RandomIDs {
+			m.ID = strings.ToLower(rand.Text())
+		}
 		if t.Keys > 0 {
 			m.Key = fmt.Sprint("key-", n%t.Keys)
 		}

@@ -31,6 +31,7 @@ type load struct {
 	FailOneIn     int           // tries
 	Keys          int           // how many keys the casts share
 	Chain         int           // casts in each line of follow-ups
+	RandomIDs     bool          // in place of the default ids, which sort by age
 	Retention     time.Duration
 }
 
@@ -43,6 +44,7 @@ type target struct {
 var (
 	one    = load{Stages: 1, Slots: 256}
 	three  = load{Stages: 3, Slots: 256}
+	random = load{Stages: 3, Slots: 256, RandomIDs: true}
 	narrow = load{Stages: 3, Slots: 16}
 	insert = load{Stages: 1, Slots: 256, Insert: true}
 	large  = load{Stages: 3, Slots: 256, Body: 64 << 10}
@@ -99,10 +101,10 @@ var scenarios = []scenario{{
 	},
 	targets: []target{{of: "lateack p50", atMost: 5}, {of: "lateack p99", atMost: 20}},
 }, {
-	name: "full_ledger", title: "2 million ended casts in the ledger, 3 stages, 256 slots",
+	name: "full_ledger", title: "2 million ended casts in the ledger, random ids, 3 stages, 256 slots",
 	entrants: []entrant{
-		{"lateack", "full ledger", 50_000, three, drainFull(40)},
-		{"lateack", "empty ledger", 50_000, three, drainLateack},
+		{"lateack", "full ledger", 50_000, random, drainFull(40)},
+		{"lateack", "empty ledger", 50_000, random, drainLateack},
 	},
 	targets: []target{{of: "full ledger", to: "empty ledger", least: 0.8}},
 }, {

@@ -52,6 +52,9 @@ func commit(ctx context.Context, pool *pgxpool.Pool, b *pgx.Batch) error {
 		return err
 	}
 	defer conn.Release()
+	if conn.Conn().PgConn().CustomData()[tuned] == true {
+		b.QueuedQueries = slices.DeleteFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == txSettings })
+	}
 	b.Queue(`commit`)
 	err = conn.SendBatch(ctx, b).Close()
 	switch {
@@ -78,32 +81,6 @@ func each(q *pgx.QueuedQuery, dest []any, fn func()) {
 		_, err := pgx.ForEachRow(rows, dest, func() error { fn(); return nil })
 		return err
 	})
-}
-
-// column turns rows into one of the arrays that unnest takes.
-func column[R, V any](rows []R, value func(R) V) []V {
-	out := make([]V, len(rows))
-	for i, r := range rows {
-		out[i] = value(r)
-	}
-	return out
-}
-
-// sparse is column for a value that most groups lack. If no row has it, nothing
-// is sent, and unnest fills in nulls.
-func sparse[R any, V comparable](rows []R, value func(R) V) []V {
-	var zero V
-	if !slices.ContainsFunc(rows, func(r R) bool { return value(r) != zero }) {
-		return nil
-	}
-	return column(rows, value)
-}
-
-func sparseBytes[R any](rows []R, value func(R) []byte) [][]byte {
-	if !slices.ContainsFunc(rows, func(r R) bool { return value(r) != nil }) {
-		return nil
-	}
-	return column(rows, value)
 }
 
 // A ref names a cast. Rows are locked in the order of compare.

@@ -69,6 +69,7 @@ type Claim struct {
 	token  int64
 	seq    int32
 	joined bool
+	last   *op
 	breaks int // connections that the current stage has lost outside an outage
 
 	// Guarded by the session's mutex.
@@ -117,16 +118,16 @@ type found struct {
 func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 	sum := sha256.Sum256(a.Body)
 	a.digest = sum[:16]
-	c := &Claim{s: s, token: newToken()}
+	c := &Claim{Message: a.Message, s: s, token: newToken()}
 	s.mu.Lock()
 	s.claims[c.token] = c
 	s.mu.Unlock()
 	ctx, stop := c.watch(ctx, true)
 	defer stop(nil)
 
-	for known := a.Known; ; known = !known {
-		o := &op{kind: opInsert, ref: ref{a.Queue, a.ID}, token: c.token, arrival: &a, size: len(a.Body) + len(a.Envelope)}
-		if known {
+	for known, looked := a.Known, false; ; known, looked = !known, looked || known {
+		o := c.op(opInsert)
+		if o.arrival, o.adopt, o.size = &a, looked, len(a.Body)+len(a.Envelope); known {
 			o.kind = opResume
 		}
 		if err := s.write(ctx, o); err != nil {
@@ -140,7 +141,7 @@ func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 			c.Queue, c.ID = a.Queue, a.ID
 			c.Data, c.Outputs, c.HasKey, c.seq, c.joined = f.Data, f.Outputs, f.HasKey, f.seq, f.joined
 		case o.applied:
-			c.Message, c.Position, c.Reply = a.Message, Position{Stage: a.Stage, Progress: a.Progress}, a.Reply
+			c.Position, c.Reply = Position{Stage: a.Stage, Progress: a.Progress}, a.Reply
 			c.New, c.seq = true, 1
 		case o.found != nil:
 			c.Close()
@@ -159,33 +160,41 @@ func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 const groupMarker = `(select '` + groupCancelled + `' from lateack.cancelled_groups g where g.grp = `
 
 func (s *Session) queueInserts(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
-	rare := func(field func(*Arrival) string) []string {
-		return sparse(ops, func(o *op) string { return field(o.arrival) })
+	var args []any
+	casts := relation{args: &args}
+	casts.add(
+		field{"queue", "text", column(ops, opQueue)},
+		field{"id", "text", column(ops, opID)},
+		field{"token", "bigint", column(ops, opToken)},
+		field{"method", "text", column(ops, opMethod)},
+		field{"stage", "text", column(ops, opStage)},
+		field{"digest", "bytea", column(ops, opDigest)},
+		field{"envelope", "text", column(ops, func(o *op) string { return o.arrival.Envelope })},
+		field{"body", "bytea", column(ops, func(o *op) []byte { return o.arrival.Body })})
+	casts.add(
+		field{"key", "text", sparse(ops, func(o *op) string { return o.arrival.Key })},
+		field{"grp", "text", sparse(ops, func(o *op) string { return o.arrival.Group })},
+		field{"parent", "text", sparse(ops, func(o *op) string { return o.arrival.Parent })},
+		field{"reply", "text", sparse(ops, opReply)},
+		field{"reused_id", "text", sparse(ops, func(o *op) string { return o.arrival.ReusedID })},
+		field{"progress", "text", sparse(ops, func(o *op) string { return o.arrival.Progress })})
+	owner, conflict := casts.param(s.id), `nothing`
+	if slices.ContainsFunc(ops, func(o *op) bool { return o.adopt }) {
+		conflict = `update
+		set (token, method, digest, body, envelope, key, grp, parent, reply, stage, progress, state, owner, seq, cancel, history, created_at, updated_at) =
+			(excluded.token, excluded.method, excluded.digest, excluded.body, excluded.envelope, excluded.key, excluded.grp, excluded.parent,
+			excluded.reply, excluded.stage, excluded.progress, 'running', excluded.owner, 1, excluded.cancel, excluded.history, now(), now())
+		where c.state = 'expected'`
 	}
-	var token int64
-	var cancel string
-	each(b.Queue(`
+	queueFenced(b, `
 		insert into lateack.casts as c (queue, id, token, method, digest, body, envelope, key, grp, parent, reply, reused_id,
 			stage, progress, state, owner, seq, cancel, history)
 		select queue, id, token, method, digest, coalesce(body, ''), envelope, nullif(key, ''), nullif(grp, ''), nullif(parent, ''),
-			nullif(reply, ''), nullif(reused_id, ''), stage, nullif(progress, ''), 'running', $15, 1,
+			nullif(reply, ''), nullif(reused_id, ''), stage, nullif(progress, ''), 'running', `+owner+`, 1,
 			case when grp <> '' then `+groupMarker+`o.grp) end, lateack.noted('{}', lateack.entry('started', 0, stage, null))
-		from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[], $7::text[], $8::text[], $9::text[],
-			$10::text[], $11::text[], $12::text[], $13::text[], $14::text[])
-			o (queue, id, token, method, digest, body, envelope, key, grp, parent, reply, reused_id, stage, progress)
-		on conflict (id, queue) do update
-		set (token, method, digest, body, envelope, key, grp, parent, reply, stage, progress, state, owner, seq, cancel, history, created_at, updated_at) =
-			(excluded.token, excluded.method, excluded.digest, excluded.body, excluded.envelope, excluded.key, excluded.grp, excluded.parent,
-			excluded.reply, excluded.stage, excluded.progress, 'running', $15, 1, excluded.cancel, excluded.history, now(), now())
-		where c.state = 'expected'
-		returning token, coalesce(cancel, '')`,
-		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opMethod), column(ops, opDigest),
-		column(ops, func(o *op) []byte { return o.arrival.Body }),
-		column(ops, func(o *op) string { return o.arrival.Envelope }), rare(func(a *Arrival) string { return a.Key }),
-		rare(func(a *Arrival) string { return a.Group }), rare(func(a *Arrival) string { return a.Parent }),
-		sparse(ops, opReply), rare(func(a *Arrival) string { return a.ReusedID }),
-		column(ops, opStage), rare(func(a *Arrival) string { return a.Progress }), s.id,
-	), []any{&token, &cancel}, func() { byToken[token].applied, byToken[token].cancel = true, cancel })
+		from `+casts.sql()+` o
+		on conflict (id, queue) do `+conflict+`
+		returning token, coalesce(cancel, '')`, args, byToken)
 }
 
 func opMethod(o *op) string { return o.arrival.Method }

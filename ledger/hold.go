@@ -21,7 +21,7 @@ var ErrUnmet = errors.New("it cannot start")
 // to it or patience, if positive, runs out. It can also fail as Commit does.
 func (c *Claim) TakeKey(ctx context.Context, key string, patience time.Duration) error {
 	o := c.op(opTakeKey)
-	o.key, o.move = key, &Transition{Wait: patience}
+	o.key, o.move = key, Transition{Wait: patience}
 	err := c.s.write(ctx, o)
 	if err == nil && !o.applied {
 		err = c.readBack(ctx, o)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -40,16 +39,20 @@ func (c *Claim) Commit(ctx context.Context, t Transition) error {
 	return err
 }
 
+// op returns the claim's next op, in the place of the last unless a writer may still have that.
 func (c *Claim) op(kind opKind) *op {
-	return &op{kind: kind, ref: ref{c.Queue, c.ID}, token: c.token, seq: c.seq}
+	if c.last == nil || c.last.abandoned {
+		c.last = &op{done: make(chan error, 1)}
+	}
+	*c.last = op{kind: kind, ref: ref{c.Queue, c.ID}, token: c.token, seq: c.seq, done: c.last.done}
+	return c.last
 }
 
 func (c *Claim) moveOp(t *Transition) *op {
 	o := c.op(opMove)
-	move := *t
-	move.FreeKey = t.FreeKey || t.State == Dead || t.State.Ended()
-	move.Event = entry(cmp.Or(t.Event, string(t.State)), t.Attempt, c.Stage, t.Detail)
-	if o.move = &move; move.FreeKey && c.HasKey {
+	o.move = *t
+	o.move.Event = entry(cmp.Or(t.Event, string(t.State)), t.Attempt, c.Stage, t.Detail)
+	if c.HasKey && (t.FreeKey || t.State == Dead || t.State.Ended()) {
 		o.key = c.Key
 	}
 	o.size = len(t.Data) + len(t.Outputs) + len(t.Result)
@@ -101,7 +104,8 @@ func (c *Claim) readBack(ctx context.Context, o *op) error {
 	return ErrRerun
 }
 
-const moveSQL = `
+func moveSQL(moves string) string {
+	return `
 	update lateack.casts c set seq = c.seq + 1, state = o.state, stage = o.stage, attempt = coalesce(o.attempt, 0), visit = o.visit,
 		crashes = coalesce(o.crashes, 0), progress = nullif(o.progress, ''), updated_at = now(),
 		error    = coalesce(nullif(o.error, ''), case when o.state = 'cancelled' then c.cancel end),
@@ -109,7 +113,7 @@ const moveSQL = `
 		mourned  = c.mourned or o.mourned is true,
 		owner    = case when o.state = 'running' then c.owner end,
 		due_at   = case when o.state in ('queued', 'retrying') then clock_timestamp() + coalesce(o.wait, 0) * interval '1 microsecond' end,
-		ticket   = case when o.free_key is not true then c.ticket end,
+		ticket   = case when not (ends or o.state = 'dead' or o.free_key is true) then c.ticket end,
 		ended_at = case when ends then now() end,
 		body     = case when not ends then c.body end,
 		envelope = case when not ends then c.envelope end,
@@ -117,74 +121,84 @@ const moveSQL = `
 		outputs  = case when not ends then coalesce(o.outputs, c.outputs) end,
 		result   = coalesce(o.result, c.result),
 		history  = lateack.noted(c.history, o.entry)
-	from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::int[], $10::text[],
-			$11::text[], $12::bigint[], $13::boolean[], $14::bytea[], $15::bytea[], $16::bytea[], $17::text[], $18::text[], $19::boolean[])
-		o (queue, id, token, seq, state, stage, attempt, visit, crashes, progress, error, wait, free_key, data, outputs, result, entry, cause, mourned),
-		lateral (select o.state in ('done', 'failed', 'cancelled')) e (ends)
+	from ` + moves + ` o, lateral (select o.state in ('done', 'failed', 'cancelled')) e (ends)
 	where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
 		and (c.cancel is null or ends or o.state = 'running')
 	returning c.token, coalesce(c.cancel, '') as cancel`
+}
 
 // moveAndSendSQL sends only for the casts that passed the fence. A follow-up
 // whose id is known with another body goes whole, to become a dead letter.
-const moveAndSendSQL = `
-	with moved as (` + moveSQL + `),
+func moveAndSendSQL(move, sends string) string {
+	return `
+	with moved as (` + move + `),
 	sent as (
 		insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
 		select 'message', queue, id, method, body, envelope, clock_timestamp() + delay
-		from (select * from unnest($20::bigint[], $21::text[], $22::text[], $23::text[], $24::bytea[], $25::text[], $26::text[],
-				$27::text[], $28::text[], $29::interval[], $30::boolean[])
-				s (token, queue, id, method, body, envelope, key, grp, parent, delay, is_foreign)
-			where token = any(array(select token from moved)) offset 0) s
+		from (select * from ` + sends + ` s where token = any(array(select token from moved)) offset 0) s
 		where case when is_foreign then true
 			else not lateack.enqueue(queue, id, method, coalesce(body, ''), envelope, key, grp, parent, delay) end)
 	select * from moved`
+}
 
 func queueMoves(b *pgx.Batch, ops []*op, byToken map[int64]*op) {
-	moves := column(ops, func(o *op) *Transition { return o.move })
-	sql, args := moveSQL, []any{
-		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opSeq),
-		column(moves, func(t *Transition) string { return string(t.State) }),
-		column(moves, func(t *Transition) string { return t.Stage }),
-		sparse(moves, func(t *Transition) int32 { return int32(t.Attempt) }),
-		column(moves, func(t *Transition) int32 { return int32(t.Visit) }),
-		sparse(moves, func(t *Transition) int32 { return int32(t.Crashes) }),
-		sparse(moves, func(t *Transition) string { return t.Progress }),
-		sparse(moves, func(t *Transition) string { return t.Error }),
-		sparse(moves, func(t *Transition) int64 { return t.Wait.Microseconds() }),
-		sparse(moves, func(t *Transition) bool { return t.FreeKey }),
-		sparseBytes(moves, func(t *Transition) []byte { return t.Data }),
-		sparseBytes(moves, func(t *Transition) []byte { return t.Outputs }),
-		sparseBytes(moves, func(t *Transition) []byte { return t.Result }),
-		column(moves, func(t *Transition) string { return t.Event }),
-		sparse(ops, opCause),
-		sparse(moves, func(t *Transition) bool { return t.Mourned }),
-	}
+	var args []any
+	moves := relation{args: &args}
+	moves.add(
+		field{"queue", "text", column(ops, opQueue)},
+		field{"id", "text", column(ops, opID)},
+		field{"token", "bigint", column(ops, opToken)},
+		field{"seq", "int", column(ops, opSeq)},
+		field{"state", "text", column(ops, func(o *op) string { return string(o.move.State) })},
+		field{"stage", "text", column(ops, func(o *op) string { return o.move.Stage })},
+		field{"visit", "int", column(ops, func(o *op) int32 { return int32(o.move.Visit) })},
+		field{"entry", "text", column(ops, func(o *op) string { return o.move.Event })})
+	moves.add(
+		field{"data", "bytea", sparseBytes(ops, func(o *op) []byte { return o.move.Data })},
+		field{"outputs", "bytea", sparseBytes(ops, func(o *op) []byte { return o.move.Outputs })},
+		field{"result", "bytea", sparseBytes(ops, func(o *op) []byte { return o.move.Result })})
+	moves.add(
+		field{"attempt", "int", sparse(ops, func(o *op) int32 { return int32(o.move.Attempt) })},
+		field{"crashes", "int", sparse(ops, func(o *op) int32 { return int32(o.move.Crashes) })},
+		field{"progress", "text", sparse(ops, func(o *op) string { return o.move.Progress })},
+		field{"error", "text", sparse(ops, func(o *op) string { return o.move.Error })},
+		field{"cause", "text", sparse(ops, opCause)},
+		field{"wait", "bigint", sparse(ops, func(o *op) int64 { return o.move.Wait.Microseconds() })},
+		field{"free_key", "boolean", sparse(ops, func(o *op) bool { return o.move.FreeKey })},
+		field{"mourned", "boolean", sparse(ops, func(o *op) bool { return o.move.Mourned })})
+	sql := moveSQL(moves.sql())
+
 	type send struct {
 		*Send
 		token int64
 	}
-	var sends []send
+	var all []send
 	for _, o := range ops {
 		for i := range o.move.Sends {
-			sends = append(sends, send{&o.move.Sends[i], o.token})
+			all = append(all, send{&o.move.Sends[i], o.token})
 		}
 	}
-	if len(sends) > 0 {
-		sql, args = moveAndSendSQL, slices.Concat(args, []any{
-			column(sends, func(s send) int64 { return s.token }),
-			column(sends, func(s send) string { return s.Queue }),
-			column(sends, func(s send) string { return s.ID }),
-			column(sends, func(s send) string { return s.Method }),
-			column(sends, func(s send) []byte { return s.Body }),
-			column(sends, func(s send) string { return s.Envelope }),
-			column(sends, func(s send) string { return s.Key }),
-			column(sends, func(s send) string { return s.Group }),
-			column(sends, func(s send) string { return s.Parent }),
-			column(sends, func(s send) time.Duration { return s.Delay }),
-			column(sends, func(s send) bool { return s.Foreign }),
-		})
+	if len(all) > 0 {
+		sends := relation{args: &args}
+		sends.add(
+			field{"token", "bigint", column(all, func(s send) int64 { return s.token })},
+			field{"queue", "text", column(all, func(s send) string { return s.Queue })},
+			field{"id", "text", column(all, func(s send) string { return s.ID })},
+			field{"method", "text", column(all, func(s send) string { return s.Method })},
+			field{"body", "bytea", column(all, func(s send) []byte { return s.Body })},
+			field{"envelope", "text", column(all, func(s send) string { return s.Envelope })},
+			field{"key", "text", column(all, func(s send) string { return s.Key })},
+			field{"grp", "text", column(all, func(s send) string { return s.Group })},
+			field{"parent", "text", column(all, func(s send) string { return s.Parent })},
+			field{"delay", "interval", column(all, func(s send) time.Duration { return s.Delay })},
+			field{"is_foreign", "boolean", column(all, func(s send) bool { return s.Foreign })})
+		sql = moveAndSendSQL(sql, sends.sql())
 	}
+	queueFenced(b, sql, args, byToken)
+}
+
+// queueFenced adds a statement that returns the token of each op it applied, and its cast's cancel.
+func queueFenced(b *pgx.Batch, sql string, args []any, byToken map[int64]*op) {
 	var token int64
 	var cancel string
 	each(b.Queue(sql, args...), []any{&token, &cancel}, func() { byToken[token].applied, byToken[token].cancel = true, cancel })

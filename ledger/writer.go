@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"context"
+	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -13,9 +15,10 @@ import (
 // while the one before it commits.
 
 const (
-	writers       = 2
-	maxGroupOps   = 512
-	maxGroupBytes = 8 << 20
+	writers        = 2
+	minSecondGroup = 64 // ops; fewer are better left for the writer that is busy
+	maxGroupOps    = 512
+	maxGroupBytes  = 8 << 20
 )
 
 type opKind int
@@ -37,9 +40,11 @@ type op struct {
 	key     string // whose lock the op needs
 	size    int
 	arrival *Arrival
-	move    *Transition
+	adopt   bool // an insert may replace the row that a join left in expectation
+	move    Transition
 
-	done chan error
+	done      chan error
+	abandoned bool // its slot stopped waiting for done
 	// The answer, which counts only if the commit succeeded.
 	applied bool
 	cancel  string
@@ -50,20 +55,40 @@ type op struct {
 type writeQueue struct {
 	mu      sync.Mutex
 	waiting []*op
+	busy    int // writers
 	ready   chan struct{}
 }
 
 func (q *writeQueue) add(o *op) {
 	q.mu.Lock()
-	q.waiting = append(q.waiting, o)
-	q.mu.Unlock()
-	signal(q.ready)
+	defer q.mu.Unlock()
+	if q.waiting = append(q.waiting, o); q.due() {
+		signal(q.ready)
+	}
+}
+
+// due reports whether an idle writer should take what is waiting.
+func (q *writeQueue) due() bool {
+	return len(q.waiting) >= minSecondGroup || len(q.waiting) > 0 && q.busy == 0
+}
+
+// finish follows each take that returned a group.
+func (q *writeQueue) finish() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.busy--; q.due() {
+		signal(q.ready)
+	}
 }
 
 // take returns the next group: one op a cast, in the order that rows are locked in.
 func (q *writeQueue) take() []*op {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if !q.due() {
+		return nil
+	}
+	q.busy++
 	n, size := 0, 0
 	for ; n < min(len(q.waiting), maxGroupOps) && size < maxGroupBytes; n++ {
 		size += q.waiting[n].size
@@ -78,7 +103,7 @@ func (q *writeQueue) take() []*op {
 			distinct = append(distinct, o)
 		}
 	}
-	if q.waiting = later; len(later) > 0 {
+	if q.waiting = later; q.due() {
 		signal(q.ready)
 	}
 	return distinct
@@ -103,13 +128,34 @@ func (s *Session) writeGroups(ctx context.Context) {
 		for _, o := range group {
 			o.done <- err
 		}
+		runtime.Gosched() // lets those with quick stages join the next group
+		s.writes.finish()
 	}
 }
+
+// tuneWriter gives a writer's connection txSettings for good, which spares each
+// group a statement. Behind a pooler they would reach other clients.
+func (s *Session) tuneWriter(ctx context.Context, conn *pgx.Conn) error {
+	if after := s.conn.AfterConnect; after != nil {
+		if err := after(ctx, conn); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	direct, err := isDirect(ctx, conn)
+	if err == nil && direct {
+		_, err = conn.Exec(ctx, strings.ReplaceAll(txSettings, ", true)", ", false)"))
+	}
+	conn.PgConn().CustomData()[tuned] = direct
+	return err
+}
+
+const tuned = "lateack: tuned"
 
 // write commits an op with the next group. If that group meets a locked or a
 // refused row, each of its ops goes on alone, so that only the one at fault waits or fails.
 func (s *Session) write(ctx context.Context, o *op) error {
-	o.done = make(chan error, 1)
 	for {
 		s.writes.add(o)
 		select {
@@ -127,6 +173,7 @@ func (s *Session) write(ctx context.Context, o *op) error {
 				return ctx.Err()
 			}
 		case <-ctx.Done():
+			o.abandoned = true
 			return ctx.Err()
 		}
 	}

@@ -7,7 +7,8 @@ create table lateack.migrations (
     applied_at timestamptz not null default now()
 );
 
--- One row a cast. A transition between stages changes no indexed column.
+-- One row a cast. A transition between stages changes no indexed column, and the
+-- fill factor leaves each row's next version room on its page, so it writes to no index.
 create table lateack.casts (
     created_at timestamptz not null default now(),
     id         text collate "C" not null,
@@ -49,6 +50,9 @@ create table lateack.casts (
     history    text[] not null default '{}',
     primary key (id, queue)
 ) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.05);
+
+-- These last only until the ending, which is too short to repay compressing them.
+alter table lateack.casts alter body set storage external, alter data set storage external, alter outputs set storage external;
 
 create index casts_live on lateack.casts (queue, state, due_at) where ended_at is null;
 create index casts_ended on lateack.casts (queue, ended_at) where ended_at is not null;
