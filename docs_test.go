@@ -36,9 +36,6 @@ func squeezed(code string) string {
 	return "\n" + strings.Join(lines, "\n") + "\n"
 }
 
-// The Go blocks of these pages are in no compiled file.
-var uncompiled = []string{"docs/commands.md", "docs/dashboard.md", "docs/go.md", "docs/telemetry.md"}
-
 func TestGoInTheManualIsCompiled(t *testing.T) {
 	const each = `{{$.Dir}}/{{.}}{{"\n"}}{{end}}`
 	paths, err := exec.Command("go", "list", "-e", "-f",
@@ -52,9 +49,6 @@ func TestGoInTheManualIsCompiled(t *testing.T) {
 	}
 	block, found := regexp.MustCompile("(?ms)^ *```go\r?\n(.*?)^ *```"), 0
 	for _, page := range manual() {
-		if slices.Contains(uncompiled, filepath.ToSlash(page)) {
-			continue
-		}
 		text := read(t, page)
 		for _, at := range block.FindAllStringSubmatchIndex(text, -1) {
 			found++

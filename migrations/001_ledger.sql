@@ -49,7 +49,8 @@ create table lateack.casts (
     result     bytea,
     history    text[] not null default '{}',
     primary key (id, queue)
-) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.05);
+) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.05,
+    autovacuum_vacuum_cost_limit = 1000, vacuum_truncate = off); -- truncating would lock the writers out
 
 -- These last only until the ending, which is too short to repay compressing them.
 alter table lateack.casts alter body set storage external, alter data set storage external, alter outputs set storage external;
@@ -86,7 +87,7 @@ create table lateack.outbox (
     method   text,
     body     bytea,
     envelope text
-) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = off);
 create index outbox_due on lateack.outbox (due_at);
 create index outbox_cast on lateack.outbox (id, queue);
 
