@@ -27,7 +27,7 @@ type Message struct {
 	Target Target
 
 	// ID identifies the cast within its queue: sending it again does not run it
-	// again. The default is a new random id, so set one wherever you may repeat a send.
+	// again. The default is a new id, so set one wherever you may repeat a send.
 	ID     string
 	Method string
 	// Data is encoded as JSON, except that a []byte is the body as it is.

@@ -70,6 +70,9 @@ func (l load) pipeline(jobs int) lateack.AnyPipeline {
 	for _, name := range l.stageNames() {
 		p.Stages = append(p.Stages, lateack.Stage[order]{Name: name, Run: func(_ context.Context, c *lateack.Cast[order]) error {
 			time.Sleep(l.Sleep)
+			if l.Change {
+				c.Data.Amount++
+			}
 			if l.FailOneIn > 0 && rand.N(l.FailOneIn) == 0 {
 				return errFlaky
 			}

@@ -55,8 +55,8 @@ func parseOptions() (o options) {
 		err = fmt.Errorf("unexpected argument %q; name scenarios with --only", flag.Arg(0))
 	case soakTime < 5*time.Second:
 		err = errors.New("--soak must be at least 5s")
-	case c.quick && o.write:
-		err = errors.New("--quick is too rough for --write")
+	case o.write && (c.quick || c.jobs > 0 || c.contenders != "" || soakTime != fullSoak):
+		err = errors.New("--write takes whole scenarios, so not --quick, --jobs, --contenders or --soak")
 	default:
 		o.scenarios, err = c.pick()
 	}

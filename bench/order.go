@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// An order is every contender's job. Stages read it and leave it as it is.
+// An order is every contender's job.
 type order struct {
 	N       int    `json:"n"`
 	Account string `json:"account"`

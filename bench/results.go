@@ -33,15 +33,17 @@ func (r *result) names() []string {
 	return slices.SortedFunc(maps.Keys(r.Figures), func(a, b string) int { return r.Figures[a].Place - r.Figures[b].Place })
 }
 
-// judge returns the figure or the ratio that a target bounds, if it was measured.
+// judge returns the median of what a target bounds, if that was measured. Ratios are taken round by round.
 func (r *result) judge(t target) (value float64, met, measured bool) {
 	of, to := r.Figures[t.of], r.Figures[t.to]
 	if len(of.Runs) == 0 || t.to != "" && len(to.Runs) == 0 {
 		return 0, false, false
 	}
-	if value = of.median(); t.to != "" {
-		value /= to.median()
+	values := slices.Clone(of.Runs)
+	for round := range to.Runs {
+		values[round] /= to.Runs[round]
 	}
+	value = quantile(values, 0.5)
 	return value, value >= t.least && (t.atMost == 0 || value <= t.atMost), true
 }
 

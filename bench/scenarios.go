@@ -27,6 +27,7 @@ type load struct {
 	Stages, Slots int
 	Body          int           // bytes; zero means 256
 	Insert        bool          // the last stage inserts a row, in the transaction that finishes the job
+	Change        bool          // each stage changes the data
 	Sleep         time.Duration // in each stage
 	FailOneIn     int           // tries
 	Keys          int           // how many keys the casts share
@@ -45,6 +46,7 @@ var (
 	one    = load{Stages: 1, Slots: 256}
 	three  = load{Stages: 3, Slots: 256}
 	random = load{Stages: 3, Slots: 256, RandomIDs: true}
+	wide   = load{Stages: 1, Slots: 2000}
 	narrow = load{Stages: 3, Slots: 16}
 	insert = load{Stages: 1, Slots: 256, Insert: true}
 	large  = load{Stages: 3, Slots: 256, Body: 64 << 10}
@@ -115,6 +117,18 @@ var scenarios = []scenario{{
 	},
 	targets: []target{{of: "long backlog", atMost: 100}, {of: "long backlog", to: "short backlog", atMost: 1.1}},
 }, {
+	name: "changing", title: "Stages that change the data, 3 stages, 256 slots",
+	entrants: []entrant{
+		{"lateack", "changed", 25_000, load{Stages: 3, Slots: 256, Change: true}, drainLateack},
+		{"lateack", "unchanged", 25_000, three, drainLateack},
+	},
+}, {
+	name: "wide", title: "1 stage, 2,000 slots, as in River's own benchmark",
+	entrants: []entrant{
+		{"lateack", "lateack", 50_000, wide, drainLateack},
+		{"river", "river", 50_000, wide, drainRiver},
+	},
+}, {
 	name: "keyed", title: "Keyed casts, 3 stages, 256 slots",
 	entrants: []entrant{
 		{"lateack", "a key each", 10_000, load{Stages: 3, Slots: 256, Keys: 1 << 30}, drainLateack},
@@ -134,7 +148,7 @@ var scenarios = []scenario{{
 		{"limit", "limit", 2_000, large, drainBare},
 	},
 }, {
-	name: "failing", title: "10% of tries failing, 10 ms backoff, 3 stages, 256 slots",
+	name: "failing", title: "10% of tries failing, retried after the shortest delay of 125 ms, 3 stages, 256 slots",
 	entrants: []entrant{{"lateack", "lateack", 15_000, load{Stages: 3, Slots: 256, FailOneIn: 10}, drainLateack}},
 }, {
 	name: "processes", title: "Consumer processes of 64 slots, 3 stages of 20 ms",

@@ -7,7 +7,9 @@ import (
 	"time"
 )
 
-var soakTime = 10 * time.Minute
+const fullSoak = 10 * time.Minute
+
+var soakTime = fullSoak
 
 const soakSamples = 15
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"math/rand/v2"
-	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -52,9 +51,6 @@ func commit(ctx context.Context, pool *pgxpool.Pool, b *pgx.Batch) error {
 		return err
 	}
 	defer conn.Release()
-	if conn.Conn().PgConn().CustomData()[tuned] == true {
-		b.QueuedQueries = slices.DeleteFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == txSettings })
-	}
 	b.Queue(`commit`)
 	err = conn.SendBatch(ctx, b).Close()
 	switch {

@@ -142,20 +142,18 @@ func (s *Session) register(ctx context.Context) error {
 }
 
 func (s *Session) openPools() (err error) {
-	open := func(cfg *pgxpool.Config, size int32) *pgxpool.Pool {
-		pool, failed := newPool(cfg, s.tag(), size)
+	open := func(size int32) *pgxpool.Pool {
+		pool, failed := newPool(s.conn, s.tag(), size)
 		err = errors.Join(err, failed)
 		return pool
 	}
-	forWriters := s.conn.Copy()
-	forWriters.AfterConnect = s.tuneWriter
-	s.chores, s.writers, s.beats = open(s.conn, 4), open(forWriters, writers), open(s.conn, 1)
+	s.chores, s.writers, s.beats = open(4), open(writers), open(1)
 	if s.stages = s.cfg.Pool; s.stages == nil {
 		size := int32(16)
 		if plain, err := pgconn.ParseConfig(s.cfg.URL); err == nil && plain.RuntimeParams["pool_max_conns"] != "" {
 			size = s.conn.MaxConns
 		}
-		s.stages = open(s.conn, size)
+		s.stages = open(size)
 	}
 	return err
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -15,10 +15,12 @@ import (
 // while the one before it commits.
 
 const (
-	writers        = 2
-	minSecondGroup = 64 // ops; fewer are better left for the writer that is busy
-	maxGroupOps    = 512
-	maxGroupBytes  = 8 << 20
+	writers       = 2
+	maxGroupOps   = 512
+	maxGroupBytes = 8 << 20
+	// Fewer ops than this are better left for the writer that is busy, unless that is slow.
+	minSecondGroup = 64
+	slowCommit     = 20 * time.Millisecond
 )
 
 type opKind int
@@ -72,7 +74,7 @@ func (q *writeQueue) due() bool {
 	return len(q.waiting) >= minSecondGroup || len(q.waiting) > 0 && q.busy == 0
 }
 
-// finish follows each take that returned a group.
+// finish stops counting a writer as busy, once for each take that returned a group.
 func (q *writeQueue) finish() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -120,6 +122,8 @@ func (s *Session) writeGroups(ctx context.Context) {
 		if len(group) == 0 {
 			continue
 		}
+		finish := sync.OnceFunc(s.writes.finish)
+		slow := time.AfterFunc(slowCommit, finish)
 		b := newBatch()
 		s.queueOps(b, group)
 		limited, cancel := context.WithTimeout(ctx, s.timeout())
@@ -129,29 +133,10 @@ func (s *Session) writeGroups(ctx context.Context) {
 			o.done <- err
 		}
 		runtime.Gosched() // lets those with quick stages join the next group
-		s.writes.finish()
+		slow.Stop()
+		finish()
 	}
 }
-
-// tuneWriter gives a writer's connection txSettings for good, which spares each
-// group a statement. Behind a pooler they would reach other clients.
-func (s *Session) tuneWriter(ctx context.Context, conn *pgx.Conn) error {
-	if after := s.conn.AfterConnect; after != nil {
-		if err := after(ctx, conn); err != nil {
-			return err
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	direct, err := isDirect(ctx, conn)
-	if err == nil && direct {
-		_, err = conn.Exec(ctx, strings.ReplaceAll(txSettings, ", true)", ", false)"))
-	}
-	conn.PgConn().CustomData()[tuned] = direct
-	return err
-}
-
-const tuned = "lateack: tuned"
 
 // write commits an op with the next group. If that group meets a locked or a
 // refused row, each of its ops goes on alone, so that only the one at fault waits or fails.

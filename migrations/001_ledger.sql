@@ -52,7 +52,7 @@ create table lateack.casts (
 ) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.05,
     autovacuum_vacuum_cost_limit = 1000, vacuum_truncate = off); -- truncating would lock the writers out
 
--- These last only until the ending, which is too short to repay compressing them.
+-- An ending clears these, which for most casts is too soon to repay compressing them.
 alter table lateack.casts alter body set storage external, alter data set storage external, alter outputs set storage external;
 
 create index casts_live on lateack.casts (queue, state, due_at) where ended_at is null;
