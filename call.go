@@ -133,7 +133,7 @@ func (c *calls) deliver(reply amqp.Delivery) {
 	if correlation == "" {
 		for _, target := range c.targets.Range {
 			var ok bool
-			if correlation, answer, ok = target.(Target).ReadReply(reply.Body); ok {
+			if correlation, answer, ok = target.(Target).Protocol().ReadReply(reply.Body); ok {
 				break
 			}
 		}

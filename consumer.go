@@ -69,6 +69,7 @@ func NewConsumer(cfg Config) (*Consumer, error) {
 	}
 	c.session, err = ledger.NewSession(ledger.SessionConfig{
 		URL: cfg.DatabaseURL, Pool: cfg.Pool, Dial: cfg.Dial, Lease: cfg.Lease, Queues: served, Logger: c.log,
+		OnNewerSchema: c.stopIntake,
 		OnPause: func(paused []string) {
 			for _, q := range c.queues {
 				if shut := slices.Contains(paused, q.Name) || slices.Contains(paused, q.configured); q.valve.set(shut) && shut {
@@ -89,6 +90,9 @@ func NewConsumer(cfg Config) (*Consumer, error) {
 // When ctx ends it stops taking deliveries, lets running stages commit, gives the
 // rest back to the broker, and returns nil. After Config.DrainTimeout it goes on
 // as [Consumer.Abort] says. Stages' contexts carry the values of ctx.
+//
+// If a later release migrates the ledger past this one, Run stops in the same way
+// and returns [ledger.ErrNewerSchema].
 func (c *Consumer) Run(ctx context.Context) error {
 	if c.started.Swap(true) {
 		return errors.New("a consumer can run only once")
@@ -100,7 +104,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 	defer c.session.Close()
 
 	if err := c.session.Start(c.intake); c.intake.Err() != nil {
-		return nil
+		return c.outdated()
 	} else if err != nil {
 		return err
 	}
@@ -120,6 +124,14 @@ func (c *Consumer) Run(ctx context.Context) error {
 	c.drain(&serving)
 	c.stopWrites(errShutdown)
 	chores.Wait()
+	return c.outdated()
+}
+
+// outdated returns why intake stopped, if that was a newer schema.
+func (c *Consumer) outdated() error {
+	if err := context.Cause(c.intake); errors.Is(err, ledger.ErrNewerSchema) {
+		return err
+	}
 	return nil
 }
 

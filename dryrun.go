@@ -28,7 +28,7 @@ type DryRun struct {
 // Try is one try of a [DryRun], and the transition that it led to.
 type Try struct {
 	Stage   string
-	Attempt int
+	Attempt int // from 1, as in [Cast]
 	// Err is why the try failed, if it did.
 	Err error
 	// State is what the cast became, and Wait how long it would wait before the next try.

@@ -128,3 +128,21 @@ func ExampleMessage_group() {
 	fmt.Println(app.await("next-week", ledger.Cancelled).Error)
 	// Output: its group was cancelled
 }
+
+// Was lets casts that are under way resume at a renamed stage, with the idempotency key that they had.
+func ExampleStage_rename() {
+	key := func(s lateack.Stage[any]) (key string) {
+		s.Run = func(_ context.Context, c *lateack.Cast[any]) error { key = c.IdempotencyKey(); return nil }
+		dry := lateack.DryRun{Pipeline: lateack.NewPipeline("order.pay", s), Message: lateack.Message{Queue: "orders", ID: "order-1"}}
+		for _, err := range dry.Tries(ctx) {
+			must(err)
+		}
+		return key
+	}
+	before := key(lateack.Stage[any]{Name: "pay"})
+	fmt.Println(key(lateack.Stage[any]{Name: "charge"}) == before)
+	fmt.Println(key(lateack.Stage[any]{Name: "charge", Was: []string{"pay"}}) == before)
+	// Output:
+	// false
+	// true
+}

@@ -23,7 +23,8 @@ type Message struct {
 	// Exchange, if set, sends the message there with RoutingKey, and Queue is not used.
 	Exchange, RoutingKey string
 	// Target, if set, addresses the server of another RPC library, to which Queue
-	// means what that library says. Key, Group, After and Delay cannot be sent to one.
+	// means what that library says. Key, After, Delay and Exchange are refused with one,
+	// and Group, which a follow-up inherits, is not sent.
 	Target Target
 
 	// ID identifies the cast within its queue: sending it again does not run it

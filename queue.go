@@ -66,7 +66,7 @@ func newQueues(c *Consumer, settings Queue) ([]*queue, error) {
 		return []*queue{named(settings.Name, settings.Name)}, nil
 	}
 
-	sources, err := settings.Dialect.Sources(settings.Name, methods)
+	sources, err := settings.Dialect.Protocol().Sources(settings.Name, methods)
 	var queues []*queue
 	for _, s := range sources {
 		i := slices.IndexFunc(queues, func(q *queue) bool { return q.Name == s.CastQueue })
@@ -87,7 +87,7 @@ func (c *Consumer) queueNamed(name string) *queue {
 // planFor returns a method's pipeline, or why there is none.
 func (q *queue) planFor(method string) (p *plan, err error) {
 	if q.Dialect != nil {
-		method, err = q.Dialect.Route(method, q.methods)
+		method, err = q.Dialect.Protocol().Route(method, q.methods)
 	} else if method == "" && len(q.methods) == 1 {
 		method = q.methods[0]
 	}

@@ -49,7 +49,7 @@ func decodeCallers(stored string) (all []replyAddress) {
 // reply tells a caller what its cast has come to: the result, or a CallError.
 func (q *queue) reply(to replyAddress, id string, state ledger.State, at ledger.Position, result []byte) broker.Message {
 	if to.InDialect && q.Dialect != nil {
-		return broker.Message{RoutingKey: to.To, Publishing: q.Dialect.Reply(
+		return broker.Message{RoutingKey: to.To, Publishing: q.Dialect.Protocol().Reply(
 			dialect.Caller{To: to.To, CorrelationID: string(to.Correlation), Heartbeat: to.Heartbeat},
 			dialect.Answer{State: state, Stage: at.Stage, Cause: at.Error, Result: result})}
 	}

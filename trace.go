@@ -28,7 +28,8 @@ type Trace struct {
 type Event struct {
 	// Method is empty if no pipeline serves the message's.
 	Queue, ID, Method, Stage string
-	Attempt                  int
+	// Attempt numbers the tries of the stage from 1.
+	Attempt int
 	// Meta holds the message's headers. Read only.
 	Meta map[string]any
 

@@ -10,12 +10,11 @@ import (
 	"sync/atomic"
 )
 
-// The headers that stand in for a table that could not be read.
-const (
-	unreadableHeader = "lateack-unreadable"
-	// RawHeaders holds the start of the table, as it came.
-	RawHeaders = "lateack-raw-headers"
-)
+// RawHeaders is the header that holds the start of a table that could not be read, as it came.
+const RawHeaders = "lateack-raw-headers"
+
+// unreadableHeader comes with it, and says why.
+const unreadableHeader = "lateack-unreadable"
 
 // What the AMQP library can read.
 const (

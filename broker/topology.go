@@ -33,11 +33,10 @@ func forwardingTo(target string) amqp.Table {
 
 // The delay queues hold a message for up to 125 ms, 250 ms and so on to MaxDelay.
 // Only the head of a queue expires, so each takes delays within a factor of two.
-const (
-	minDelay = 125 * time.Millisecond
-	// MaxDelay is the longest that the broker can hold a message back.
-	MaxDelay = 512 * time.Second
-)
+const minDelay = 125 * time.Millisecond
+
+// MaxDelay is the longest that the broker can hold a message back.
+const MaxDelay = 512 * time.Second
 
 // delayQueue returns the name and the time limit of the queue for a delay.
 func delayQueue(queue string, delay time.Duration) (string, time.Duration) {

@@ -83,8 +83,8 @@ again with the same --batch runs nothing twice.`,
 			return err
 		}
 		defer pub.Close()
-		if file != "" && flags.forOslo() {
-			return usagef(`with --file, each line names its own dialect: add "oslo": {} to it, and the context as "meta"`)
+		if file != "" && (flags.forOslo() || flags.meta != "") {
+			return usagef(`with --file, each line names its own dialect and meta: add "oslo": {} or "meta" to it`)
 		} else if file != "" {
 			return castFile(ctx, pub, p, file, name, flags.Message)
 		}

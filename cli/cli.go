@@ -44,6 +44,9 @@ AMQP_URL names the broker, and DATABASE_URL the Postgres that holds the ledger.`
   consumer status
   consumer dead causes`,
 	}
+	if len(cfg.Queues) > 0 {
+		root.Example = strings.Replace(root.Example, " --config lateack.yaml", "", 1)
+	}
 	root.AddCommand(runCommand(s), checkCommand(s), migrateCommand(s), statusCommand(s), dashboardCommand(s),
 		showCommand(s), listCommand(s), deadCommand(s), cancelCommand(s),
 		retryCommand(s), pauseCommand(s), resumeCommand(s))

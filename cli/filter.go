@@ -21,7 +21,7 @@ func filterFlags(c *cobra.Command, f *ledger.Filter) (names []string) {
 		names = append(names, name)
 	}
 	if f.State != ledger.Retrying {
-		add(&f.Cause, "cause", "only dead letters of the cause with this `id`, from dead causes")
+		add(&f.CauseID, "cause", "only dead letters of the cause with this `id`, from dead causes")
 	}
 	add(&f.Method, "method", "only casts of this `method`")
 	add(&f.Stage, "stage", "only casts at this `stage`")
@@ -41,8 +41,8 @@ func checkFilter(c *cobra.Command, f ledger.Filter) error {
 	switch {
 	case c.Flags().Changed("limit") && (f.Limit < 1 || f.Limit > 1e9):
 		return fmt.Errorf("--limit is %d; it must be from 1 to a billion", f.Limit)
-	case f.Cause != "" && !causeID.MatchString(f.Cause):
-		return fmt.Errorf("--cause is %q; it must be an id that dead causes prints. To match an error's words, use --text", f.Cause)
+	case f.CauseID != "" && !causeID.MatchString(f.CauseID):
+		return fmt.Errorf("--cause is %q; it must be an id that dead causes prints. To match an error's words, use --text", f.CauseID)
 	case !f.Until.IsZero() && !f.Since.Before(f.Until):
 		return errors.New("--since must be earlier than --until")
 	}

@@ -26,8 +26,8 @@ type messageFlags struct {
 	lateack.Message
 	raw bool
 
-	dialect, context string
-	oslo             oslo.Target
+	dialect, meta string
+	oslo          oslo.Target
 }
 
 func newMessageFlags(c *cobra.Command) *messageFlags {
@@ -40,43 +40,43 @@ func newMessageFlags(c *cobra.Command) *messageFlags {
 	flags.StringArrayVar(&m.After, "after", nil, "start once the cast with this `id` is done; may be repeated")
 	flags.Var(&durationValue{to: &m.Delay}, "delay", "start no sooner than this from now, such as 90s or 3d")
 	flags.Var(deadlineValue{&m.Deadline}, "deadline", "fail if unfinished by then: a duration from now, or an RFC 3339 time")
+	flags.StringVar(&m.meta, "meta", "", "headers, or for oslo the request context, as a `JSON` object or @FILE")
 	flags.BoolVar(&m.raw, "raw", false, "send the data as it is, even if it is not JSON")
 	flags.StringVar(&m.dialect, "dialect", "", "send in the wire format of this RPC `library`: oslo, to which --queue is the topic")
 	flags.StringVar(&m.oslo.Exchange, "control-exchange", "", "for oslo: the servers' `exchange` (default openstack)")
 	flags.StringVar(&m.oslo.Server, "server", "", "for oslo: send to the server with this `name`")
-	flags.BoolVar(&m.oslo.Fanout, "fanout", false, "for oslo: cast to every server")
-	flags.StringVar(&m.context, "context", "", "for oslo: the request context, as a `JSON` object or @FILE")
+	if c.Name() == "cast" {
+		flags.BoolVar(&m.oslo.Fanout, "fanout", false, "for oslo: cast to every server")
+	}
 	return m
 }
 
 // forOslo reports whether any flag of that dialect was given.
-func (f *messageFlags) forOslo() bool {
-	return f.dialect != "" || f.context != "" || f.oslo != oslo.Target{}
-}
+func (f *messageFlags) forOslo() bool { return f.dialect != "" || f.oslo != oslo.Target{} }
 
-// address gives m the target and the context that the flags name.
+// address gives m the target and the meta that the flags name.
 func (f *messageFlags) address(ctx context.Context, m *lateack.Message) error {
 	switch {
 	case !f.forOslo():
-		return nil
 	case f.dialect == "":
-		return usagef("--control-exchange, --server, --fanout and --context need --dialect oslo")
+		return usagef("--control-exchange, --server and --fanout need --dialect oslo")
 	case f.dialect != "oslo":
 		return usagef("unknown dialect %q; the only one is oslo", f.dialect)
 	case f.Group != "":
 		return usagef("an oslo.messaging request cannot have a group")
+	default:
+		m.Target = f.oslo
 	}
-	text, err := readArgument(ctx, cmp.Or(f.context, "{}"), false)
+	text, err := readArgument(ctx, cmp.Or(f.meta, "{}"), false)
 	if err != nil {
 		return err
 	} else if err := checkJSON(text); err != nil {
-		return usagef("the context is not JSON: %v", err)
+		return usagef("the meta is not JSON: %v", err)
 	}
 	dec := json.NewDecoder(bytes.NewReader(text))
 	if dec.UseNumber(); dec.Decode(&m.Meta) != nil {
-		return usagef("the context must be a JSON object")
+		return usagef("the meta must be a JSON object")
 	}
-	m.Target = f.oslo
 	return nil
 }
 

@@ -21,7 +21,7 @@ var (
 func textFields(f *ledger.Filter) map[string]*string {
 	return map[string]*string{
 		"queue": &f.Queue, "state": (*string)(&f.State), "method": &f.Method, "stage": &f.Stage,
-		"key": &f.Key, "group": &f.Group, "parent": &f.Parent, "cause": &f.Cause, "text": &f.Text,
+		"key": &f.Key, "group": &f.Group, "parent": &f.Parent, "cause": &f.CauseID, "text": &f.Text,
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 // Cause is the dead letters that died of one error at one stage.
 type Cause struct {
 	// ID selects these letters in a [Filter].
-	ID     string `json:"cause"`
+	ID     string `json:"id"`
 	Queue  string `json:"queue"`
 	Method string `json:"method"`
 	Stage  string `json:"stage"`

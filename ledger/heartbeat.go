@@ -18,6 +18,9 @@ func (s *Session) heartbeat(ctx context.Context) {
 	tracker := outage.New(s.cfg.Logger, "the heartbeat to Postgres")
 	for {
 		err := s.beatOnOneConnection(ctx, tracker)
+		if errors.Is(err, ErrNewerSchema) {
+			s.cfg.OnNewerSchema(err)
+		}
 		if s.health.failed() > s.cfg.Lease {
 			// Others may still reach Postgres, so leave them the work that has not started.
 			s.cfg.OnPause(s.queues)

@@ -21,7 +21,7 @@ type Cast struct {
 	Method string `json:"method"`
 	State  State  `json:"state"`
 	Stage  string `json:"stage"`
-	// Attempt is the number of failed tries of the stage.
+	// Attempt is the number of the stage's last try that failed, or 0 if none has.
 	Attempt int    `json:"attempt"`
 	Error   string `json:"error,omitempty"`
 	Key     string `json:"key,omitempty"`
@@ -61,7 +61,7 @@ type Entry struct {
 	// resent, replayed, retried and discarded.
 	Event   string `json:"event"`
 	Stage   string `json:"stage,omitempty"`
-	Attempt int    `json:"attempt,omitempty"`
+	Attempt int    `json:"attempt,omitempty"` // as in [Cast], after the event
 	Detail  string `json:"detail,omitempty"`
 }
 
@@ -72,8 +72,8 @@ type Filter struct {
 	State              State
 	Method, Stage      string
 	Key, Group, Parent string
-	// Cause is the ID of a [Cause].
-	Cause string
+	// CauseID selects the dead letters of one [Cause].
+	CauseID string
 	// Text is looked for in the id and the error, whatever its case.
 	Text string
 	// Since and Until bound the time of the latest transition.
@@ -106,7 +106,7 @@ func (f Filter) where(args pgx.NamedArgs) string {
 	add(f.Key != "", "key", "c.key = @key", f.Key)
 	add(f.Group != "", "grp", "c.grp = @grp", f.Group)
 	add(f.Parent != "", "parent", "c.parent = @parent", f.Parent)
-	add(f.Cause != "", "cause", "c.state = 'dead' and c.ended_at is null and "+causeID+" = @cause", f.Cause)
+	add(f.CauseID != "", "cause", "c.state = 'dead' and c.ended_at is null and "+causeID+" = @cause", f.CauseID)
 	add(f.Text != "", "text", `strpos(lower(c.id collate "default" || E'\n' || coalesce(c.error, '')), lower(@text)) > 0`, f.Text)
 	add(!f.Since.IsZero(), "since", "c.updated_at >= @since", f.Since)
 	add(!f.Until.IsZero(), "until", "c.updated_at < @until", f.Until)

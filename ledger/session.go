@@ -29,6 +29,8 @@ type SessionConfig struct {
 	// OnPause is told at every heartbeat which queues are paused: all of them,
 	// once Postgres has been away for a lease.
 	OnPause func(queues []string)
+	// OnNewerSchema is told when a later release has migrated the ledger past this one.
+	OnNewerSchema func(error)
 }
 
 // Served describes a queue of a session, for operators.

@@ -92,8 +92,9 @@ const pruneBatch = 2000
 
 // Prune deletes one batch of a queue's casts that ended longer ago than
 // retention, and reports whether there may be more. It keeps those that a join
-// or the outbox still needs. Going by ctid skips a row that a join has just marked.
+// or the outbox still needs.
 func (s *Session) Prune(ctx context.Context, queue string, retention time.Duration) (more bool, err error) {
+	// Going by ctid skips a row that a join has just marked.
 	const unneeded = ` and not (awaited and exists (select from lateack.waits w where w.id = c.id and w.queue = c.queue))
 		and not (reply is not null and exists (select from lateack.outbox o where o.id = c.id and o.queue = c.queue))`
 	err = s.chore(ctx, func(b *pgx.Batch) {

@@ -86,7 +86,7 @@ func decodeFirst(text []byte, into any) error {
 
 // Decode reads a request. Of a malformed one it keeps the id, the caller and the
 // body without its secrets, but no method, so that a replay cannot run it.
-func (Server) Decode(p *amqp.Publishing) (r dialect.Request, err error) {
+func (serving) Decode(p *amqp.Publishing) (r dialect.Request, err error) {
 	message, err := unwrap(p.Body)
 	if err == nil {
 		r, err = request(message)

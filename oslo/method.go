@@ -85,7 +85,7 @@ func checkMethods(methods []string) error {
 
 // Route returns the oldest compatible version of a method, so that a cast stays
 // with its pipeline when a newer one is added. The error is an [Exception].
-func (Server) Route(requested string, methods []string) (string, error) {
+func (serving) Route(requested string, methods []string) (string, error) {
 	want := splitMethod(requested)
 	asked, valid := parseVersion(want.version)
 	var (

@@ -20,7 +20,7 @@ func enveloped(message string) string {
 }
 
 func decode(body string) (dialect.Request, error) {
-	return Server{}.Decode(&amqp.Publishing{Body: []byte(body)})
+	return serving{}.Decode(&amqp.Publishing{Body: []byte(body)})
 }
 
 const call = `{"method": "m", "namespace": "n", "version": "1.2", "args": {"n": 12345678901234567890123},
@@ -80,7 +80,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, body := range []string{text, enveloped(text)} {
-			Target{}.ReadReply([]byte(body))
+			sending{}.ReadReply([]byte(body))
 			r, err := decode(body)
 			if !json.Valid(r.Data) || (err == nil) != (r.Method != "") {
 				t.Fatalf("%q gave the method %q, the data %q and %v", body, r.Method, r.Data, err)
@@ -88,14 +88,14 @@ func FuzzDecode(f *testing.F) {
 			if password, _ := r.Meta["password"].(string); password != "" && password != hidden {
 				t.Fatalf("%q shows its password", body)
 			}
-			if out, err := (Target{}).Encode("t", r); err == nil {
+			if out, err := (sending{}).Encode("t", r); err == nil {
 				if again, err := decode(string(out.Body)); err != nil || again.Method != r.Method || again.ID != r.ID {
 					t.Fatalf("%q came back as %+v, %v", body, again, err)
 				}
 			}
 		}
-		reply := Server{}.Reply(dialect.Caller{CorrelationID: "c"}, dialect.Answer{State: ledger.Failed, Cause: text[:min(len(text), 8<<10)]})
-		if id, a, _ := (Target{}).ReadReply(reply.Body); id != "c" || a.State != ledger.Failed {
+		reply := serving{}.Reply(dialect.Caller{CorrelationID: "c"}, dialect.Answer{State: ledger.Failed, Cause: text[:min(len(text), 8<<10)]})
+		if id, a, _ := (sending{}).ReadReply(reply.Body); id != "c" || a.State != ledger.Failed {
 			t.Fatalf("the cause %q was sent as %s", text, reply.Body)
 		}
 	})
@@ -108,7 +108,7 @@ func TestRoute(t *testing.T) {
 		"a@1.11": "UnsupportedVersion", "a@3.0": "UnsupportedVersion", "a@x": "UnsupportedVersion", "other/a": "UnsupportedVersion",
 		"b": "NoSuchMethod", "n/a": "NoSuchMethod",
 	} {
-		got, err := Server{}.Route(asked, methods)
+		got, err := serving{}.Route(asked, methods)
 		if e, ok := errors.AsType[Exception](err); ok {
 			got = e.Class
 		}
@@ -117,7 +117,7 @@ func TestRoute(t *testing.T) {
 		}
 	}
 	for _, bad := range [][]string{{""}, {"/a"}, {"a@"}, {"a@1"}, {"a@1.x"}, {"a", "a@1.0.0"}} {
-		if _, err := (Server{}).Sources("t", bad); err == nil {
+		if _, err := (serving{}).Sources("t", bad); err == nil {
 			t.Errorf("the methods %q were accepted", bad)
 		}
 	}

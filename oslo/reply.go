@@ -69,7 +69,7 @@ func exceptionOf(a dialect.Answer) Exception {
 }
 
 // Reply encodes a result, a failure or a heartbeat.
-func (Server) Reply(to dialect.Caller, a dialect.Answer) amqp.Publishing {
+func (serving) Reply(to dialect.Caller, a dialect.Answer) amqp.Publishing {
 	message := map[string]any{
 		"_msg_id": to.CorrelationID, "_unique_id": rand.Text(),
 		"ending": a.State != ledger.Running, "result": nil, "failure": nil,
@@ -90,7 +90,7 @@ func (Server) Reply(to dialect.Caller, a dialect.Answer) amqp.Publishing {
 }
 
 // ReadReply decodes what a server has answered. A failure's cause is the text of its [Exception].
-func (Target) ReadReply(body []byte) (correlationID string, a dialect.Answer, ok bool) {
+func (sending) ReadReply(body []byte) (correlationID string, a dialect.Answer, ok bool) {
 	message, err := unwrap(body)
 	if err != nil || message.text("_msg_id", &correlationID) != nil || correlationID == "" {
 		return "", a, false

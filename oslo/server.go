@@ -32,8 +32,6 @@ const (
 // Server is a [lateack.Dialect] that serves oslo.messaging clients. The ledger
 // keeps casts to the topic under the queue's name, and those to this server and
 // by fanout under "<topic>.<server>".
-//
-// Its methods are for lateack to call, and may change.
 type Server struct {
 	// Exchange is the clients' control_exchange. The default is openstack.
 	Exchange string
@@ -46,8 +44,13 @@ type Server struct {
 
 var _ lateack.Dialect = Server{}
 
+// Protocol is for lateack to call. What it returns is internal.
+func (s Server) Protocol() dialect.Server { return serving(s) }
+
+type serving Server
+
 // Sources returns the topic's queue, the server's own and its fanout queue.
-func (s Server) Sources(topic string, methods []string) ([]dialect.Source, error) {
+func (s serving) Sources(topic string, methods []string) ([]dialect.Source, error) {
 	server := s.Server
 	if server == "" {
 		var err error

@@ -15,8 +15,6 @@ import (
 // Target is a [lateack.Target] that addresses oslo.messaging servers: by default
 // any one on the topic that the message's Queue names. Nothing is declared, so
 // a topic that no server has listened on gives [lateack.ErrUnroutable].
-//
-// Its methods are for lateack to call, and may change.
 type Target struct {
 	// Exchange is the servers' control_exchange. The default is openstack.
 	Exchange string
@@ -28,11 +26,16 @@ type Target struct {
 
 var _ lateack.Target = Target{}
 
+// Protocol is for lateack to call. What it returns is internal.
+func (t Target) Protocol() dialect.Target { return sending(t) }
+
+type sending Target
+
 // maxExpiry is the longest expiration that every RabbitMQ accepts.
 const maxExpiry = (1<<32 - 1) * time.Millisecond
 
 // Encode returns a request as an oslo.messaging client would send it.
-func (t Target) Encode(topic string, r dialect.Request) (out broker.Message, err error) {
+func (t sending) Encode(topic string, r dialect.Request) (out broker.Message, err error) {
 	out.Exchange, out.RoutingKey = cmp.Or(t.Exchange, defaultExchange), topic
 	switch {
 	case t.Fanout && t.Server != "":

@@ -85,7 +85,7 @@ func queue(n node, taken names) lateack.Queue {
 	}
 	if settings := m.get("oslo"); settings.given() {
 		q.Dialect = osloServer(settings)
-		if _, err := q.Dialect.Sources(q.Name, slices.Sorted(maps.Keys(methods))); err != nil {
+		if _, err := q.Dialect.Protocol().Sources(q.Name, slices.Sorted(maps.Keys(methods))); err != nil {
 			settings.fail("%v", err)
 		}
 	}

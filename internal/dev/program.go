@@ -34,6 +34,7 @@ func runProgram(ctx context.Context, pkg string, args []string) error {
 	}
 	defer os.RemoveAll(dir)
 	bin := filepath.Join(dir, filepath.Base(pkg))
+	say("building %s, which takes a minute or two the first time", pkg)
 	if err := tool(ctx, "go", "build", "-buildvcs=false", "-o", bin, pkg).Run(); err != nil {
 		return fmt.Errorf("build %s: %w", pkg, err)
 	}

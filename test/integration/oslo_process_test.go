@@ -107,7 +107,7 @@ func osloSecrets(r *osloRig) {
 func osloCommands(r *osloRig) {
 	r.pyServe()
 	cliWant(r.t, r.command("publisher call --dialect oslo --server py --control-exchange openstack --method py/note@1.1",
-		"--context", "@"+r.write("context.json", "\uFEFF{\"user\": \"ana\"}\r\n"), `{"n": 1}`), 0, `{"args":{"n":1},"context":{"user":"ana"}}`)
+		"--meta", "@"+r.write("context.json", "\uFEFF{\"user\": \"ana\"}\r\n"), `{"n": 1}`), 0, `{"args":{"n":1},"context":{"user":"ana"}}`)
 	cliWant(r.t, r.command("publisher call --dialect oslo --method refuse {}"), 1, `"class":"Refused"`)
 	cliWant(r.t, r.command(`publisher cast --dialect oslo --fanout --method note {"by":"fanout"}`), 0)
 	cliWant(r.t, r.command("publisher cast --method note --file", r.write("casts.jsonl", `{"oslo": {"server": "py"}, "data": {"by": "file"}}`)), 0)
@@ -116,8 +116,8 @@ func osloCommands(r *osloRig) {
 	cliWant(r.t, r.command("publisher cast --dialect oslo --server absent --method note {}"), 1, "no queue is bound")
 	for line, want := range map[string]string{
 		"cast --server py {}": "need --dialect oslo", "cast --dialect celery {}": "unknown dialect",
-		"cast --dialect oslo [1]": "keyword arguments", "cast --dialect oslo --context 1 {}": "must be a JSON object",
-		"cast --dialect oslo --key k {}": "cannot have a key", "call --dialect oslo --fanout {}": "cannot go by fanout",
+		"cast --dialect oslo [1]": "keyword arguments", "cast --dialect oslo --meta 1 {}": "must be a JSON object",
+		"cast --dialect oslo --key k {}": "cannot have a key", "call --dialect oslo --fanout {}": "unknown flag: --fanout",
 		"cast --dialect oslo --file -": "each line names its own dialect",
 	} {
 		cliWant(r.t, r.command("publisher "+line+" --method note"), 2, want)

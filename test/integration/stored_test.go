@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -200,10 +201,23 @@ func TestStoredByALaterRelease(t *testing.T) {
 	r.order(1)
 	r.await("order-0", ledger.Done)
 	r.want("status", 0)
+}
 
-	consumer, err := lateack.NewConsumer(r.config(1, lateack.NewPipeline("order", stage("s", succeed))))
+func TestStoredByAReleaseThatExcludesThisOne(t *testing.T) {
+	r := opsNew(t)
+	cfg := r.config(1, lateack.NewPipeline("order", stage("s", succeed)))
+	running, err := lateack.NewConsumer(cfg)
 	r.must(err)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- running.Run(ctx) }()
+	testenv.Eventually(t, "the consumer to be ready", func() bool { return running.Ready() == nil })
+
 	r.exec(`insert into lateack.migrations values (1001, 1001)`)
+	equal(t, "a running consumer stops, and says why", errors.Is(<-ended, ledger.ErrNewerSchema), true)
 	r.want("status", 1, "too new", "1001")
-	equal(t, "a start says why not", strings.Contains(fmt.Sprint(consumer.Run(t.Context())), "too new"), true)
+	starting, err := lateack.NewConsumer(cfg)
+	r.must(err)
+	equal(t, "a start says why not", errors.Is(starting.Run(ctx), ledger.ErrNewerSchema), true)
 }
