@@ -28,7 +28,7 @@ func api(ctx context.Context, args []string) error {
 		return err
 	}
 	defer os.RemoveAll(now)
-	if err := errors.Join(writeExports(ctx, apidiff, now), writeNames(ctx, now)); err != nil {
+	if err := errors.Join(writeExports(ctx, apidiff, now, update), writeNames(ctx, now)); err != nil {
 		return err
 	}
 	if update {
@@ -79,7 +79,7 @@ func installAPIDiff(ctx context.Context) (string, error) {
 }
 
 // writeExports writes the export data of each package that another module can import.
-func writeExports(ctx context.Context, apidiff, dir string) error {
+func writeExports(ctx context.Context, apidiff, dir string, toKeep bool) error {
 	packages, err := output(tool(ctx, "go", "list", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./..."))
 	if err != nil {
 		return err
@@ -90,8 +90,9 @@ func writeExports(ctx context.Context, apidiff, dir string) error {
 		}
 		name := "lateack" + strings.ReplaceAll(strings.TrimPrefix(pkg, module), "/", ".") + ".export"
 		export := tool(ctx, apidiff, "-w", filepath.Join(dir, name), pkg)
-		// Export data names source files. A Linux release is built in the same way, and so shares the build cache.
-		export.Env = append(os.Environ(), "GOFLAGS=-trimpath -buildvcs=false", "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
+		if toKeep { // export data names source files
+			export.Env = append(os.Environ(), "GOFLAGS=-trimpath -buildvcs=false", "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
+		}
 		if err := export.Run(); err != nil {
 			return fmt.Errorf("apidiff %s: %w", pkg, err)
 		}

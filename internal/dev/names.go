@@ -20,9 +20,7 @@ func writeNames(ctx context.Context, dir string) error {
 		return err
 	}
 	defer os.RemoveAll(bin)
-	build := tool(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", bin, "./cmd/...")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if err := build.Run(); err != nil {
+	if err := tool(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", bin, "./cmd/...").Run(); err != nil {
 		return fmt.Errorf("go build: %w", err)
 	}
 	names, err := yamlNames()

@@ -46,13 +46,13 @@ func withPackages(args []string) []string {
 			return args
 		}
 	}
-	return append([]string{"./..."}, args...)
+	return append([]string{"./test/integration", "./..."}, args...) // the slowest goes first
 }
 
 func goTest(ctx context.Context, args, env []string, r *report) error {
 	// Results are never cached, since go cannot see what the servers or built
 	// programs do. Tests mostly wait, so more of them run at once than there are cores.
-	cmd := exec.CommandContext(ctx, "go", append([]string{"test", "-json", "-count=1", "-parallel=8"}, args...)...)
+	cmd := exec.CommandContext(ctx, "go", append([]string{"test", "-json", "-count=1", "-parallel=8", "-p=3"}, args...)...)
 	cmd.Env = append(os.Environ(), env...)
 	cmd.Stderr = os.Stderr
 	// An interrupt must reach the test binaries too, and go does not pass it on.
