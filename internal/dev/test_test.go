@@ -36,9 +36,9 @@ func TestReportOnRealGoTest(t *testing.T) {
 
 func TestWithPackages(t *testing.T) {
 	for args, want := range map[string]string{
-		"":                 "./...",
-		"-race -run X":     "./... -race -run X",
-		"-run .":           "./... -run .",
+		"":                 "./test/integration ./...",
+		"-race -run X":     "./test/integration ./... -race -run X",
+		"-run .":           "./test/integration ./... -run .",
 		"-v .":             "-v .",
 		"-run X ./ledger/": "-run X ./ledger/",
 	} {
