@@ -128,7 +128,13 @@ func purgeQueue(ctx context.Context, r *run, _ step) error {
 }
 
 func deleteQueue(ctx context.Context, r *run, _ step) error {
-	return r.dropMessages(ctx, func(ch *amqp.Channel) (int, error) { return ch.QueueDelete(ledgerQueue, false, false, false) })
+	if err := r.dropMessages(ctx, func(ch *amqp.Channel) (int, error) { return ch.QueueDelete(ledgerQueue, false, false, false) }); err != nil {
+		return err
+	}
+	if err := until(ctx, "the queue to be declared again", func() (bool, error) { _, err := r.waiting(); return true, err }); err != nil {
+		return err
+	}
+	return r.everyNode((*servers.RabbitMQ).SaveQueues) // or a kill could leave the new queue broken
 }
 
 // dropMessages first sends a burst, so that the queue has something to lose.
