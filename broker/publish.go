@@ -38,6 +38,31 @@ type sender struct {
 
 	mu      sync.Mutex
 	batches map[*batch]bool
+	users   int
+	retired bool // it takes no more users, and its last one closes it
+}
+
+// acquire reports whether the sender may be used, until release.
+func (s *sender) acquire() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.retired || s.ch.IsClosed() {
+		return false
+	}
+	s.users++
+	return true
+}
+
+// release retires a sender that has had a nack. On RabbitMQ 3.10, a channel that
+// first met a quorum queue while its leader was down goes on refusing its messages.
+func (c *Client) release(s *sender, nacked bool) {
+	s.mu.Lock()
+	s.users, s.retired = s.users-1, s.retired || nacked
+	last := s.retired && s.users == 0
+	s.mu.Unlock()
+	if last {
+		_ = c.spawn(func() { _ = s.ch.Close() }) // else the connection is closing
+	}
 }
 
 // A batch collects the returns that came while its messages were in flight.
@@ -48,16 +73,20 @@ type parcel struct{ exchange, key, id string }
 
 // Connect opens the publishing connection if need be, and fails if the broker has blocked it.
 func (c *Client) Connect(ctx context.Context) error {
-	_, err := c.currentSender(ctx)
+	s, err := c.currentSender(ctx)
+	if err == nil {
+		c.release(s, false)
+	}
 	return err
 }
 
+// currentSender returns an acquired sender.
 func (c *Client) currentSender(ctx context.Context) (s *sender, err error) {
 	err = c.use(ctx, &c.publish, func(conn *connection) error {
 		if reason := conn.alarm.Load(); reason != nil {
 			return fmt.Errorf("the broker has blocked publishing: %s", *reason)
 		}
-		if c.sender == nil || c.sender.ch.IsClosed() {
+		if c.sender == nil || !c.sender.acquire() {
 			c.known.Clear()
 			opened, err := await(ctx, c, func() (*sender, error) { return c.openSender(conn) })
 			if err != nil {
@@ -76,7 +105,7 @@ func (c *Client) openSender(conn *connection) (*sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &sender{conn: conn, ch: ch, caughtUp: make(chan struct{}), gone: make(chan struct{}), batches: map[*batch]bool{}}
+	s := &sender{conn: conn, ch: ch, users: 1, caughtUp: make(chan struct{}), gone: make(chan struct{}), batches: map[*batch]bool{}}
 	// Unbuffered, so that a return is taken before the confirm that follows it is read.
 	returns, closed := ch.NotifyReturn(make(chan amqp.Return)), ch.NotifyClose(make(chan *amqp.Error, 1))
 	if err := ch.Confirm(false); err != nil {
@@ -153,6 +182,9 @@ func (c *Client) publishTogether(ctx context.Context, patience time.Duration, me
 	defer impatient.Stop()
 
 	s, err := c.currentSender(ctx)
+	if err == nil {
+		defer func() { c.release(s, slices.Contains(errs, errRefused)) }()
+	}
 	parcels, unready := make([]parcel, len(messages)), map[destination]error{}
 	var sending []int
 	for i := range messages {

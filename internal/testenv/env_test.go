@@ -137,14 +137,6 @@ func TestPrivateServersKeepTheirDataAcrossKillAndStop(t *testing.T) {
 	}
 }
 
-func TestClusterOutlivesANode(t *testing.T) {
-	t.Parallel()
-	nodes := testenv.Cluster(t).Nodes
-	enqueue(t, testenv.NewOn(t, nodes[0].URL, ""), "q")
-	check(t, nodes[0].Kill())
-	waitForOne(t, testenv.NewOn(t, nodes[2].URL, ""), "q")
-}
-
 func TestPgBouncerPoolsByTransaction(t *testing.T) {
 	t.Parallel()
 	bouncer := testenv.New(t).PgBouncer()

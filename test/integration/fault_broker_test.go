@@ -147,3 +147,20 @@ func faultCertificates(t *testing.T, dir string) {
 		}
 	}
 }
+
+func TestFaultPublisherThatConnectsDuringAnElection(t *testing.T) {
+	t.Parallel()
+	nodes := testenv.Cluster(t).Nodes
+	cast := func(url string) error {
+		p, err := lateack.NewPublisher(lateack.PublisherConfig{BrokerURL: url, Queue: "q"})
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		return p.Cast(t.Context(), lateack.Message{})
+	}
+	// The node that a queue is declared through leads it.
+	if err := errors.Join(cast(nodes[0].URL), nodes[0].Kill(), cast(nodes[1].URL)); err != nil {
+		t.Fatal(err)
+	}
+}
