@@ -79,7 +79,7 @@ func compile(pkg string) (string, error) {
 	if runtime.GOOS == "windows" {
 		program += ".exe"
 	}
-	args := []string{"build", "-buildvcs=false", "-o", program}
+	args := []string{"build", "-buildvcs=false", "-ldflags=-w", "-o", program}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
