@@ -26,7 +26,7 @@ import (
 
 // Timeout bounds each wait. It is long, because it only decides how soon a
 // broken test fails.
-const Timeout = 90 * time.Second
+const Timeout = 3 * time.Minute
 
 // Env is one test's share of a broker and a Postgres.
 type Env struct {

@@ -30,7 +30,7 @@ func TestFaultQueuesDeletedUnderRunningAndWaitingCasts(t *testing.T) {
 	r.doneOnce(r.castPlain("before", 1)...)
 	ids := w.hold()
 	r.cast(lateack.Message{ID: "waiting", Data: struct{}{}, Delay: 2 * time.Second})
-	r.waiting("waiting")
+	r.deferred("waiting")
 	r.delete(r.queue, r.queue+".dead", r.queue+".retry.125ms", r.queue+".retry.1s", r.queue+".retry.2s")
 	r.open("w")
 	r.doneOnce(append(append(ids, "waiting"), r.castPlain("after", 4)...)...)
@@ -152,7 +152,7 @@ func TestFaultAFullQueueHoldsNoRetryBack(t *testing.T) {
 		return nil
 	})))
 	r.cast(lateack.Message{ID: "late", Delay: 2 * time.Second})
-	r.waiting("late")
+	r.deferred("late")
 	r.cast(lateack.Message{ID: "takes the slot"})
 	r.await("takes the slot", ledger.Running)
 	// With no confirm, because on a slow machine the copy may have filled the queue already.
@@ -234,5 +234,5 @@ func TestFaultALongWaitHoldsNoShortOneBack(t *testing.T) {
 	r.run(r.local(1, stage("s", succeed)))
 	r.cast(lateack.Message{ID: "long", Delay: 500 * time.Second}, lateack.Message{ID: "short", Delay: time.Second})
 	r.done("short")
-	r.waiting("long")
+	r.await("long", ledger.Queued)
 }

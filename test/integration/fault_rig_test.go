@@ -20,7 +20,6 @@ import (
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/faultproxy"
 	"github.com/lateack/lateack/internal/testenv"
-	"github.com/lateack/lateack/ledger"
 )
 
 const (
@@ -204,7 +203,12 @@ func faultNap[T any](wait time.Duration) lateack.Stage[T] {
 	}}
 }
 
-// waiting waits until a cast is between two deliveries.
-func (r *faultRig) waiting(id string) { r.await(id, ledger.Queued) }
+// deferred waits until a cast has gone to a delay queue. On a slow machine its delay may be over already.
+func (r *faultRig) deferred(id string) {
+	r.t.Helper()
+	testenv.Eventually(r.t, "the cast "+id+" to be deferred", func() bool {
+		return r.number(`select count(*) from lateack.casts where id = $1 and state in ('queued', 'done')`, id) == 1
+	})
+}
 
 func faultSince(began time.Time) time.Duration { return time.Since(began).Round(time.Millisecond) }

@@ -27,19 +27,18 @@ func TestFaultTakeoverAfterKill(t *testing.T) {
 	for _, heirIs := range []string{"waiting", "restarted"} {
 		t.Run(heirIs, func(t *testing.T) {
 			r := faultNew(t)
-			// With a lease that outlasts the test's patience, only the session lock can tell of the death.
-			// That counts once Postgres has been up for a lease.
-			r.lease = max(faultLease, time.Duration(r.number(`select date_part('epoch', now() - pg_postmaster_start_time())::int - 1`))*time.Second)
-			r.lease = min(r.lease, 2*testenv.Timeout)
 			victim := r.worker("victim")
-			ids := victim.hold()
+			ids, owner := victim.hold(), r.number(`select id from lateack.consumers`)
 			r.open("heir")
 			var heir *faultWorker
 			if heirIs == "waiting" {
 				heir = r.worker("heir")
 			}
 			began := time.Now()
-			if victim.Kill(); heir == nil {
+			victim.Kill()
+			// With a lease that never runs out, only the session lock can tell of the death.
+			r.exec(`update lateack.consumers set beat_at = now() + interval '1 day' where id = $1`, owner)
+			if heir == nil {
 				heir = r.launch("heir")
 			}
 			r.tookOver(heir, ids, began)

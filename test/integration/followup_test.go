@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -189,8 +190,9 @@ func TestOnDeadEmitsOnceACast(t *testing.T) {
 		}
 		return lateack.Permanent(fmt.Errorf("broken at %v", time.Now()))
 	}))
+	var replayed atomic.Bool
 	pay.OnDead = func(c *anyCast, cause error) error {
-		c.Emit(lateack.Message{Method: "release", Data: cause.Error()})
+		c.Emit(lateack.Message{Method: "release", Data: cause.Error(), Group: fmt.Sprint("replayed ", replayed.Load())})
 		return nil
 	}
 	cfg := r.config(2, pay, lateack.NewPipeline("release", stage("only", succeed)))
@@ -203,10 +205,13 @@ func TestOnDeadEmitsOnceACast(t *testing.T) {
 	r.cast(lateack.Message{ID: "refused", Method: "pay"}, lateack.Message{ID: "broken", Method: "pay", Data: 7})
 	r.awaitCount(2, ledger.Done)
 	r.exec(`delete from lateack.casts where state = 'done'`) // as retention would
+	replayed.Store(true)
 	_, err = r.ledger.Replay(t.Context(), ledger.Filter{Queue: r.queue}, ledger.ReplayOptions{})
 	r.must(err)
-	testenv.Eventually(t, "a copy of each death", func() bool { return r.Ready(watcher) == 2 })
-	equal(t, "casts", r.number(`select count(*) from lateack.casts`), 2)
+	testenv.Eventually(t, "a copy of each death", func() bool { return r.Ready(watcher) >= 2 })
+	r.await("broken", ledger.Dead)
+	// Not a count of all casts: the outbox may publish twice, and the ledger has forgotten the first follow-ups.
+	equal(t, "follow-ups of the second death", r.number(`select count(*) from lateack.casts where grp = 'replayed true'`), 0)
 	d, _, err := ch.Get(watcher, true)
 	r.must(err)
 	equal(t, "the copy", fmt.Sprint(d.MessageId, " ", d.Headers["lateack-stage"], " ", string(d.Body)), "broken send 7")
