@@ -208,13 +208,18 @@ func TestOnDeadEmitsOnceACast(t *testing.T) {
 	replayed.Store(true)
 	_, err = r.ledger.Replay(t.Context(), ledger.Filter{Queue: r.queue}, ledger.ReplayOptions{})
 	r.must(err)
-	testenv.Eventually(t, "a copy of each death", func() bool { return r.Ready(watcher) >= 2 })
-	r.await("broken", ledger.Dead)
-	// Not a count of all casts: the outbox may publish twice, and the ledger has forgotten the first follow-ups.
-	equal(t, "follow-ups of the second death", r.number(`select count(*) from lateack.casts where grp = 'replayed true'`), 0)
-	d, _, err := ch.Get(watcher, true)
-	r.must(err)
-	equal(t, "the copy", fmt.Sprint(d.MessageId, " ", d.Headers["lateack-stage"], " ", string(d.Body)), "broken send 7")
+	// The outbox may publish twice, so deaths are told apart by their errors, and
+	// a first follow-up, which the ledger has forgotten, may come again.
+	deaths := map[any]bool{}
+	testenv.Eventually(t, "a copy of each death", func() bool {
+		d, ok, err := ch.Get(watcher, true)
+		if r.must(err); ok {
+			equal(t, "the copy", fmt.Sprint(d.MessageId, " ", d.Headers["lateack-stage"], " ", string(d.Body)), "broken send 7")
+			deaths[d.Headers["lateack-error"]] = true
+		}
+		return len(deaths) == 2
+	})
+	equal(t, "casts", r.number(`select count(*) from lateack.casts where grp is distinct from 'replayed false'`), 2)
 }
 
 func TestCallsSeeEveryEnding(t *testing.T) {
