@@ -154,8 +154,8 @@ func (d *delivery) leave(known *ledger.Unclaimed) verdict {
 	switch {
 	case known.State.Ended() || known.State == ledger.Dead:
 		// A caller that came too late for the ledger's reply gets its own.
-		if !strings.Contains(known.Reply, d.caller) &&
-			d.broker.Publish(d.writes, brokerPatience, d.reply(decodeCaller(d.caller), d.id, known.State, d.at, known.Result))[0] != nil {
+		if to := decodeCaller(d.caller); !strings.Contains(known.Reply, d.caller) && !to.timesOut(known.State, d.at) &&
+			d.broker.Publish(d.writes, brokerPatience, d.reply(to, d.id, known.State, d.at, known.Result))[0] != nil {
 			outage.Sleep(d.intake, busyWait)
 			return verdict{action: requeue}
 		}

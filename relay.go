@@ -49,7 +49,9 @@ func (c *Consumer) publishOutgoing(ctx context.Context, rows []ledger.Outgoing) 
 	for i, row := range rows {
 		if row.Reply != "" {
 			for _, to := range decodeCallers(row.Reply) {
-				messages, of = append(messages, c.queueNamed(row.Queue).reply(to, row.ID, row.State, row.Position, row.Body)), append(of, i)
+				if !to.timesOut(row.State, row.Position) {
+					messages, of = append(messages, c.queueNamed(row.Queue).reply(to, row.ID, row.State, row.Position, row.Body)), append(of, i)
+				}
 			}
 			continue
 		}

@@ -46,6 +46,12 @@ func decodeCallers(stored string) (all []replyAddress) {
 	return all
 }
 
+// timesOut reports whether a caller gets no reply to this ending. A dialect's deadline
+// is its caller's own timeout, and a reply would race that with another kind of error.
+func (to replyAddress) timesOut(state ledger.State, at ledger.Position) bool {
+	return to.InDialect && state == ledger.Failed && strings.HasPrefix(at.Error, errDeadline.Error())
+}
+
 // reply tells a caller what its cast has come to: the result, or a CallError.
 func (q *queue) reply(to replyAddress, id string, state ledger.State, at ledger.Position, result []byte) broker.Message {
 	if to.InDialect && q.Dialect != nil {

@@ -135,6 +135,14 @@ func osloWaiting(r *osloRig) {
 	r.contains("a call that outlasts its timeout", r.python("call", "endless", osloMap{"timeout": 2}, nil, nil), "Timed out")
 	r.awaitCount(1, ledger.Failed)
 	equal(r.t, "calls ended by their deadline", r.number(`select count(*) from lateack.casts where error like '%deadline passed%'`), 1)
+
+	// Python's timer and the deadline run out together. This caller's is surely the later.
+	ctx, cancel := context.WithTimeout(r.t.Context(), 2*time.Second)
+	defer cancel()
+	late := lateack.Message{Target: oslo.Target{Exchange: r.settings.Exchange}, Method: "endless", Deadline: time.Now().Add(500 * time.Millisecond)}
+	if _, err := r.pub.Call(ctx, late); !errors.Is(err, context.DeadlineExceeded) {
+		r.t.Errorf("a call past its deadline was answered: %v", err)
+	}
 }
 
 func osloSharing(r *osloRig) {
