@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/lateack/lateack/internal/config"
+	"github.com/lateack/lateack/internal/yaml/config"
 )
 
 // drainHTTP runs a YAML pipeline whose stages each post the cast to a server in this process.

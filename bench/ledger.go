@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/lateack/lateack/internal/servers"
+	"github.com/lateack/lateack/internal/tools/servers"
 )
 
 // A keptLedger is a database full of ended casts. It is slow to fill, so it

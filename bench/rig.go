@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/lateack/lateack/internal/servers"
+	"github.com/lateack/lateack/internal/tools/servers"
 )
 
 // A rig is the two servers that every contender uses.

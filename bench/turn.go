@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lateack/lateack/internal/servers"
+	"github.com/lateack/lateack/internal/tools/servers"
 )
 
 // A turn is one run of one entrant, on a new database and a new queue.

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/config"
+	"github.com/lateack/lateack/internal/yaml/config"
 	"github.com/lateack/lateack/ledger"
 	"github.com/lateack/lateack/telemetry"
 )

@@ -14,7 +14,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/dashboard"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 

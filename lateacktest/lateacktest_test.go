@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/lateacktest"
 	"github.com/lateack/lateack/ledger"
 )

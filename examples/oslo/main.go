@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/config"
-	"github.com/lateack/lateack/internal/servers"
+	"github.com/lateack/lateack/internal/tools/servers"
+	"github.com/lateack/lateack/internal/yaml/config"
 )
 
 func main() {

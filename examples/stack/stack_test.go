@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 

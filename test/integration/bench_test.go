@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
 func benchRig(b *testing.B, slots int, p lateack.AnyPipeline) *rig {

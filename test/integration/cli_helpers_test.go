@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
 // cliAtGate starts a consumer, and returns once the cast a is in its second stage.
@@ -126,7 +126,7 @@ func TestCLIConfigAddsToAProgramsOwnQueues(t *testing.T) {
 	r := cliNew(t)
 	own := r.Queue("own")
 	program := func(args ...string) *testenv.Process {
-		return r.Command(testenv.Build(t, "./internal/demo"), append([]string{"consumer"}, args...)...).Setenv("LATEACK_DEMO_QUEUE", own)
+		return r.Command(testenv.Build(t, "./internal/tools/demo"), append([]string{"consumer"}, args...)...).Setenv("LATEACK_DEMO_QUEUE", own)
 	}
 	cliWant(t, program("check", "--json").Run(), 0, own)
 	cliWant(t, program("check", "--config", r.config).Run(), 0, own, r.queue)

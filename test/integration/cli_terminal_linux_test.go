@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
 // cliOnTerminal starts a process with a terminal as its standard error. The

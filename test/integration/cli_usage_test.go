@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
 func TestCLIUsage(t *testing.T) {

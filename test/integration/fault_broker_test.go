@@ -21,8 +21,8 @@ import (
 	"time"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/servers"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/servers"
+	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
 const faultMaxMessage = 64 << 10

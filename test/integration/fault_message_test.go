@@ -17,7 +17,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/broker"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/lateack/lateack/internal/faultproxy"
-	"github.com/lateack/lateack/internal/servers"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/faultproxy"
+	"github.com/lateack/lateack/internal/tools/servers"
+	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
 // A faultOutage is something that goes wrong with a server, and ends.

@@ -18,8 +18,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/faultproxy"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/faultproxy"
+	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
 const (

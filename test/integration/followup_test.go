@@ -13,7 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 

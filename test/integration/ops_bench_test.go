@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/lateack/lateack/dashboard"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 

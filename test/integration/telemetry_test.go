@@ -21,7 +21,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/lateack/lateack"
-	"github.com/lateack/lateack/internal/testenv"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 	"github.com/lateack/lateack/telemetry"
 )

@@ -1,0 +1,171 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lateack/lateack/internal/tools/servers"
+)
+
+// pair is a running RabbitMQ and Postgres, and what must be undone afterwards.
+type pair struct {
+	amqpURL, postgresURL string
+	undo                 []func() error
+}
+
+// provide returns the first pair of servers that can be had, and says which.
+func provide(ctx context.Context) (*pair, error) {
+	p := &pair{amqpURL: os.Getenv(servers.AMQPVar), postgresURL: os.Getenv(servers.DatabaseVar)}
+	err := p.start(ctx)
+	if err == nil {
+		err = p.sayVersions(ctx)
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *pair) start(ctx context.Context) error {
+	switch {
+	case p.amqpURL != "" && p.postgresURL != "":
+		say("using the servers in %s and %s", servers.AMQPVar, servers.DatabaseVar)
+		return nil
+	case p.amqpURL != "" || p.postgresURL != "":
+		return fmt.Errorf("set both %s and %s, or neither", servers.AMQPVar, servers.DatabaseVar)
+	case os.Getenv(servers.PathVar) != "":
+		return p.startPrivate(ctx)
+	}
+	if servers.Installed() == nil {
+		err := p.startPrivate(ctx)
+		if err == nil || ctx.Err() != nil || !dockerAnswers(ctx) {
+			return err
+		}
+		say("%v", err)
+		p.close()
+	}
+	if dockerAnswers(ctx) {
+		err := p.startCompose(ctx)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		say("%v", err)
+		p.close()
+	}
+	if err := serverBinaries.ensure(ctx); err != nil {
+		return err
+	}
+	return p.startPrivate(ctx)
+}
+
+func (p *pair) startPrivate(ctx context.Context) error {
+	if err := servers.Installed(); err != nil {
+		return err
+	}
+	say("starting a private RabbitMQ and Postgres")
+	var broker *servers.RabbitMQ
+	var postgres *servers.Server
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) { broker, err = servers.StartRabbitMQ(ctx); return err })
+	group.Go(func() (err error) { postgres, err = servers.StartPostgres(ctx); return err })
+	err := group.Wait()
+	if broker != nil {
+		p.amqpURL, p.undo = broker.URL, append(p.undo, broker.Close)
+	}
+	if postgres != nil {
+		p.postgresURL, p.undo = postgres.URL, append(p.undo, postgres.Close)
+	}
+	return err
+}
+
+func dockerAnswers(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return exec.CommandContext(ctx, "docker", "compose", "version").Run() == nil &&
+		exec.CommandContext(ctx, "docker", "info").Run() == nil
+}
+
+// startCompose uses a project of its own, so it never touches the containers
+// or volumes of a plain docker compose up.
+func (p *pair) startCompose(ctx context.Context) error {
+	say("starting RabbitMQ and Postgres with Docker Compose")
+	project := "lateack-dev-" + strings.ToLower(rand.Text()[:8])
+	env := os.Environ()
+	ports := map[string]int{}
+	for _, name := range []string{"AMQP", "MANAGEMENT", "POSTGRES"} {
+		port, reservation, err := servers.ReservePort()
+		if err != nil {
+			return err
+		}
+		p.undo = append(p.undo, reservation.Close)
+		ports[name] = port
+		env = append(env, fmt.Sprintf("LATEACK_%s_PORT=%d", name, port))
+	}
+	compose := func(ctx context.Context, args ...string) error {
+		cmd := tool(ctx, append([]string{"docker", "compose", "--file", "docker-compose.yml", "--project-name", project}, args...)...)
+		cmd.Env = env
+		if err := cmd.Run(); err != nil {
+			return fmt.Errorf("docker compose %s: %w", args[0], err)
+		}
+		return nil
+	}
+	p.undo = append(p.undo, func() error { return compose(context.WithoutCancel(ctx), "down", "--volumes") })
+	p.amqpURL = fmt.Sprintf("amqp://lateack:lateack@127.0.0.1:%d", ports["AMQP"])
+	p.postgresURL = fmt.Sprintf("postgres://lateack:lateack@127.0.0.1:%d/lateack?sslmode=disable", ports["POSTGRES"])
+	return compose(ctx, "up", "--detach", "--wait", "rabbitmq", "postgres")
+}
+
+func (p *pair) sayVersions(ctx context.Context) error {
+	broker, err := servers.DialAMQP(p.amqpURL)
+	if err != nil {
+		return fmt.Errorf("connect to RabbitMQ: %w", err)
+	}
+	defer broker.Close()
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	db, err := pgx.Connect(ctx, p.postgresURL)
+	if err != nil {
+		return fmt.Errorf("connect to Postgres: %w", err)
+	}
+	defer db.Close(ctx)
+	say("RabbitMQ %v, Postgres %s", broker.Properties["version"], db.PgConn().ParameterStatus("server_version"))
+	return nil
+}
+
+// testEnv returns the variables that point tests at the pair.
+func (p *pair) testEnv() []string {
+	return []string{servers.AMQPVar + "=" + p.amqpURL, servers.DatabaseVar + "=" + p.postgresURL}
+}
+
+// scratchEnv adds to testEnv the variables that the commands read, naming a new
+// database that close drops.
+func (p *pair) scratchEnv(ctx context.Context) ([]string, error) {
+	databaseURL, drop, err := servers.CreateDatabase(ctx, p.postgresURL)
+	if err != nil {
+		return nil, err
+	}
+	p.undo = append(p.undo, drop)
+	return append(p.testEnv(), "AMQP_URL="+p.amqpURL, "DATABASE_URL="+databaseURL), nil
+}
+
+func (p *pair) close() {
+	var err error
+	for _, undo := range slices.Backward(p.undo) {
+		err = errors.Join(err, undo())
+	}
+	p.undo = nil
+	if err != nil {
+		say("while cleaning up: %v", err)
+	}
+}

@@ -1,0 +1,198 @@
+// Package testenv gives each test its own database and queues on real servers,
+// and runs real processes against them. All that it makes is removed when the
+// test ends.
+//
+// The shared servers are named by LATEACK_TEST_AMQP_URL and
+// LATEACK_TEST_DATABASE_URL, which ./dev test sets. Without them a test skips.
+// Every package that uses testenv calls [Main] from its TestMain.
+package testenv
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lateack/lateack/internal/tools/servers"
+)
+
+// Timeout bounds each wait. It is long, because it only decides how soon a
+// broken test fails.
+const Timeout = 3 * time.Minute
+
+// Env is one test's share of a broker and a Postgres.
+type Env struct {
+	AMQPURL string
+	// DatabaseURL names a database that is empty when the test starts.
+	DatabaseURL string
+	// DB is a pool on DatabaseURL.
+	DB *pgxpool.Pool
+
+	t      testing.TB
+	broker string // AMQPURL as it was given; a test may point that at a proxy
+
+	mu     sync.Mutex
+	conn   *amqp.Connection
+	queues []string
+}
+
+// New returns an Env on the shared servers.
+func New(t testing.TB) *Env {
+	t.Helper()
+	return NewOn(t, "", "")
+}
+
+// NewOn is [New] on private servers, such as those from [Broker] and
+// [Postgres], which may be down when the test ends. An empty URL means the
+// shared server.
+func NewOn(t testing.TB, amqpURL, postgresURL string) *Env {
+	t.Helper()
+	sharedAMQP, sharedPostgres := sharedServers(t)
+	e := &Env{t: t, broker: cmp.Or(amqpURL, sharedAMQP)}
+	e.AMQPURL = e.broker
+
+	databaseURL, drop, err := servers.CreateDatabase(t.Context(), cmp.Or(postgresURL, sharedPostgres))
+	must(t, err)
+	e.DatabaseURL = databaseURL
+	if postgresURL == "" {
+		cleanup(t, drop)
+	}
+
+	config, err := pgxpool.ParseConfig(databaseURL)
+	must(t, err)
+	config.MaxConns = 16
+	e.DB, err = pgxpool.NewWithConfig(t.Context(), config)
+	must(t, err)
+	t.Cleanup(e.DB.Close)
+
+	t.Cleanup(e.disconnect)
+	if amqpURL == "" {
+		cleanup(t, e.deleteQueues)
+	}
+	return e
+}
+
+func sharedServers(t testing.TB) (amqpURL, postgresURL string) {
+	t.Helper()
+	amqpURL, postgresURL = os.Getenv(servers.AMQPVar), os.Getenv(servers.DatabaseVar)
+	if amqpURL == "" || postgresURL == "" {
+		skip(t, "no RabbitMQ and Postgres given")
+	}
+	return amqpURL, postgresURL
+}
+
+// Queue returns a queue name that starts with name and that no other test has.
+// It declares nothing. When the test ends, the queue is deleted together with
+// its dead-letter and retry queues.
+func (e *Env) Queue(name string) string {
+	queue := name + "-" + strings.ToLower(rand.Text()[:10])
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.queues = append(e.queues, queue)
+	return queue
+}
+
+// Channel opens a channel, which is closed when the test ends. It connects
+// again if the broker has restarted.
+func (e *Env) Channel() *amqp.Channel {
+	e.t.Helper()
+	ch, err := e.channel()
+	must(e.t, err)
+	return ch
+}
+
+// Ready returns how many messages wait in a queue, not counting unacked ones.
+// A queue that does not exist has none.
+func (e *Env) Ready(queue string) int {
+	e.t.Helper()
+	ch := e.Channel()
+	defer ch.Close()
+	state, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+	if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Code == amqp.NotFound {
+		return 0
+	}
+	must(e.t, err)
+	return state.Messages
+}
+
+func (e *Env) channel() (*amqp.Channel, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.conn != nil {
+		if ch, err := e.conn.Channel(); err == nil {
+			return ch, nil
+		}
+		e.conn.Close()
+		e.conn = nil
+	}
+	conn, err := servers.DialAMQP(e.broker)
+	if err != nil {
+		return nil, err
+	}
+	e.conn = conn
+	return conn.Channel()
+}
+
+func (e *Env) disconnect() {
+	if e.conn != nil {
+		_ = e.conn.CloseDeadline(time.Now().Add(5 * time.Second)) // the test may have killed the broker
+	}
+}
+
+func (e *Env) deleteQueues() error {
+	if len(e.queues) == 0 {
+		return nil
+	}
+	ch, err := e.channel()
+	if err != nil {
+		return err
+	}
+	suffixes := []string{"", ".dead", ".retry.125ms", ".retry.250ms", ".retry.500ms"}
+	for seconds := 1; seconds <= 512; seconds *= 2 {
+		suffixes = append(suffixes, fmt.Sprintf(".retry.%ds", seconds))
+	}
+	for _, queue := range e.queues {
+		for _, suffix := range suffixes {
+			if _, err := ch.QueueDelete(queue+suffix, false, false, false); err != nil {
+				return fmt.Errorf("delete queue %s: %w", queue+suffix, err)
+			}
+		}
+	}
+	return nil
+}
+
+// Eventually waits until done returns true, and fails the test after [Timeout].
+// what completes the sentence "waiting for ...".
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Timeout)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up after %v waiting for %s", Timeout, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func cleanup(t testing.TB, remove func() error) {
+	t.Cleanup(func() {
+		if err := remove(); err != nil {
+			t.Errorf("clean up: %v", err)
+		}
+	})
+}

@@ -1,0 +1,148 @@
+package config
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/yaml/stages"
+)
+
+func pipeline(n node, methods names) *stages.Pipeline {
+	m := n.mapping("method", "stages", "retry", "key", "ordered", "result", "on_dead")
+
+	// An expression may name any stage, so the names come first.
+	var (
+		items      []mapping
+		stageNames []string
+		taken      = names{}
+	)
+	for _, item := range m.need("stages").filledList("a stage") {
+		s := item.mapping("name", "http", "exec", "sql", "outcomes", "output", "emit", "timeout", "retry", "was")
+		items, stageNames = append(items, s), append(stageNames, taken.add(s.need("name"), lateack.MaxNameSize))
+	}
+	doc := newScope(stageNames)
+
+	p := &stages.Pipeline{
+		Method:  methods.add(m.need("method"), lateack.MaxNameSize),
+		Retry:   retry(m.get("retry")),
+		Ordered: m.get("ordered").boolean(),
+		Key:     m.get("key").expr(doc.without("results")),
+		Result:  m.get("result").expr(doc),
+		OnDead:  m.get("on_dead").messages(doc.with("cause", nil)),
+	}
+	for i, item := range items {
+		s := stage(item, doc)
+		s.Name, s.Was = stageNames[i], formerNames(item.get("was"), taken)
+		p.Stages = append(p.Stages, s)
+	}
+	return p
+}
+
+func retry(n node) lateack.Retry {
+	m := n.mapping("attempts", "for", "initial", "max")
+	return lateack.Retry{
+		Attempts: m.get("attempts").count(math.MaxInt32),
+		For:      m.get("for").duration(),
+		Initial:  m.get("initial").duration(),
+		Max:      m.get("max").duration(),
+	}
+}
+
+// formerNames reads one name or a list.
+func formerNames(n node, taken names) (was []string) {
+	items := []node{n}
+	if !n.is(yaml.ScalarNode) {
+		items = n.list("was")
+	}
+	for _, item := range items {
+		was = append(was, taken.add(item, lateack.MaxNameSize))
+	}
+	return was
+}
+
+func stage(m mapping, doc scope) stages.Stage {
+	s := stages.Stage{Timeout: m.get("timeout").duration(), Retry: retry(m.get("retry"))}
+	rules := m.get("outcomes").list("an outcome")
+
+	kinds := m.present("http", "exec", "sql")
+	answered := doc
+	for _, kind := range kinds {
+		switch n := m.get(kind); kind {
+		case "http":
+			s.Action, answered = httpAction(n, doc), doc.with("response", stages.HTTPResponse)
+		case "exec":
+			s.Action, answered = execAction(n, doc), doc.with("response", stages.ExecResponse)
+		case "sql":
+			s.Action, answered = sqlAction(n, doc, len(rules) > 0), doc.with("response", stages.SQLResponse)
+		}
+	}
+	if len(kinds) > 1 {
+		m.fail("it has %s; give each a stage of its own", strings.Join(kinds, " and "))
+	} else if len(kinds)+len(m.present("outcomes", "output", "emit")) == 0 {
+		m.fail("it does nothing; it needs one of http, exec, sql, outcomes, output, emit")
+	}
+
+	s.Output, s.Emit = m.get("output").expr(answered), m.get("emit").messages(answered)
+	for i, rule := range rules {
+		s.Outcomes = append(s.Outcomes, outcome(rule, answered, i == len(rules)-1))
+	}
+	return s
+}
+
+func outcome(n node, doc scope, last bool) stages.Outcome {
+	m := n.mapping("if", "then", "cause", "output", "emit")
+	o := then(m.need("then"), doc)
+	o.If, o.Output, o.Emit = m.get("if").expr(doc), m.get("output").expr(doc), m.get("emit").messages(doc)
+	o.Cause, _ = m.get("cause").text(doc)
+	if !last && len(m.present("if")) == 0 {
+		m.fail("with no if it always matches, so it must be the last")
+	}
+	switch {
+	case o.Then == "":
+	case o.Then.Commits():
+		m.get("cause").fail("only retry, dead and fail have a cause")
+	default:
+		for _, key := range m.present("output", "emit") {
+			m.get(key).fail("%s discards it; only next, finish, snooze and goto commit", o.Then)
+		}
+	}
+	return o
+}
+
+const thenChoices = "next, finish, retry, dead, fail, {retry: DURATION}, {snooze: DURATION}, {goto: STAGE}"
+
+func then(n node, doc scope) (o stages.Outcome) {
+	if !n.is(yaml.MappingNode) {
+		text, ok := n.str()
+		if word := stages.Then(text); slices.Contains([]stages.Then{stages.Next, stages.Finish, stages.Retry, stages.Dead, stages.Fail}, word) {
+			o.Then = word
+		} else if ok {
+			n.fail("%q is not one of %s", text, thenChoices)
+		}
+		return o
+	}
+	entries := n.entries()
+	if len(entries) == 1 {
+		o.Then = stages.Then(entries[0].key.yaml.Value)
+	}
+	switch o.Then {
+	case stages.Goto:
+		argument, stageNames := entries[0].value, doc["results"]
+		if o.Stage = argument.name(lateack.MaxNameSize); o.Stage != "" && !slices.Contains(stageNames, o.Stage) {
+			argument.fail("there is no stage %q; the stages are %s", o.Stage, printable(strings.Join(stageNames, ", ")))
+		}
+	case stages.Snooze, stages.Retry:
+		var fixed bool
+		if o.Wait, fixed = entries[0].value.text(doc); fixed {
+			entries[0].value.parseDuration(o.Wait.Fixed)
+		}
+	default:
+		n.fail("it must be one of %s", thenChoices)
+		o.Then = ""
+	}
+	return o
+}

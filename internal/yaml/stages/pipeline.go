@@ -1,0 +1,174 @@
+// Package stages runs the pipelines that a YAML file describes, on lateack's public API.
+package stages
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/yaml/jq"
+)
+
+type cast = lateack.Cast[[]byte]
+
+// Pipeline is a checked description. An expression that was not given is nil.
+type Pipeline struct {
+	Method              string
+	Retry               lateack.Retry
+	Ordered             bool
+	Key, Result, OnDead *jq.Expr
+	Stages              []Stage
+}
+
+// Stage is an action and what to make of its answer.
+type Stage struct {
+	Name    string
+	Was     []string
+	Timeout time.Duration
+	Retry   lateack.Retry
+	// Action is an *HTTP, an *Exec, an *SQL or nil.
+	Action       Action
+	Outcomes     []Outcome
+	Output, Emit *jq.Expr
+}
+
+// An Action is the work of a stage.
+type Action interface {
+	// do returns an error if there was no answer for the outcomes to judge.
+	do(ctx context.Context, tx pgx.Tx, doc document) (answer, error)
+}
+
+type answer struct {
+	response map[string]any
+	output   any
+	// then is what follows if no outcome matches.
+	then Then
+	// summary is the cause, should the try fail.
+	summary string
+	// wait is the backoff that the other side asked for, if any.
+	wait time.Duration
+}
+
+// Build returns the pipeline as a consumer takes it.
+func (p *Pipeline) Build() *lateack.Pipeline[[]byte] {
+	out := &lateack.Pipeline[[]byte]{Method: p.Method, Retry: p.Retry, Ordered: p.Ordered}
+	if p.Key != nil {
+		out.Key = p.key
+	}
+	if p.OnDead != nil {
+		out.OnDead = p.onDead
+	}
+	for i, s := range p.Stages {
+		stage := lateack.Stage[[]byte]{Name: s.Name, Was: s.Was, Timeout: s.Timeout, Retry: s.Retry}
+		if _, ok := s.Action.(*HTTP); ok {
+			stage.Timeout = cmp.Or(s.Timeout, httpTimeout)
+		}
+		if _, ok := s.Action.(*SQL); ok {
+			stage.RunTx = func(ctx context.Context, tx pgx.Tx, c *cast) error { return p.run(ctx, i, tx, c) }
+		} else {
+			stage.Run = func(ctx context.Context, c *cast) error { return p.run(ctx, i, nil, c) }
+		}
+		out.Stages = append(out.Stages, stage)
+	}
+	return out
+}
+
+// run is one try of the stage at index i.
+func (p *Pipeline) run(ctx context.Context, i int, tx pgx.Tx, c *cast) error {
+	s := &p.Stages[i]
+	doc, err := p.document(c)
+	if err != nil {
+		return lateack.Permanent(err)
+	}
+	got := answer{then: Next}
+	if s.Action != nil {
+		if got, err = s.Action.do(ctx, tx, doc); err != nil {
+			return err
+		}
+		doc["response"] = got.response
+	}
+	outcome, err := choose(ctx, s.Outcomes, doc, &got)
+	if err != nil {
+		return err
+	}
+	if !outcome.Then.Commits() {
+		return outcome.failure(ctx, doc, got)
+	}
+
+	output := got.output
+	if e := cmp.Or(outcome.Output, s.Output); e != nil {
+		// On a copy, since the output may be the document itself, which is about to hold it.
+		if output, err = maps.Clone(doc).eval(ctx, "output", e); err != nil {
+			return err
+		}
+	}
+	if err := s.save(c, doc, output); err != nil {
+		return err
+	}
+
+	// A stage that will be back must not send its follow-ups on every visit.
+	emit := outcome.Emit
+	if outcome.Then != Snooze && (outcome.Then != Goto || p.index(outcome.Stage) > i) {
+		emit = cmp.Or(emit, s.Emit)
+	}
+	if err := doc.emit(ctx, "emit", emit, c); err != nil {
+		return err
+	}
+
+	if outcome.Then == Finish || outcome.Then == Next && i == len(p.Stages)-1 {
+		if p.Result != nil {
+			if output, err = doc.eval(ctx, "result", p.Result); err != nil {
+				return err
+			}
+		}
+		c.SetResult(jq.Encode(output))
+	}
+	return outcome.success(ctx, doc)
+}
+
+func (p *Pipeline) index(stage string) int {
+	return slices.IndexFunc(p.Stages, func(s Stage) bool { return s.Name == stage })
+}
+
+func (s *Stage) save(c *cast, doc document, output any) error {
+	text := jq.Encode(output)
+	if len(text) > lateack.MaxDataSize {
+		return tooLarge("the output")
+	}
+	for _, name := range s.Was {
+		delete(c.Outputs, name)
+	}
+	c.Outputs[s.Name] = text
+	// A copy, since the output may contain the earlier results.
+	results := maps.Clone(doc["results"].(map[string]any))
+	results[s.Name], doc["results"] = output, results
+	return nil
+}
+
+func tooLarge(what string) error {
+	return lateack.Permanent(fmt.Errorf("%s is over the limit of %d bytes; store it elsewhere and pass on a reference", what, lateack.MaxDataSize))
+}
+
+func (p *Pipeline) key(c *cast) (string, error) {
+	doc, err := p.document(c)
+	if err != nil {
+		return "", err
+	}
+	key, _, err := doc.text(context.Background(), "key", Text{Expr: p.Key})
+	return key, err
+}
+
+func (p *Pipeline) onDead(c *cast, cause error) error {
+	doc, err := p.document(c)
+	if err != nil {
+		return err // as in Go, there is no call for data that does not decode
+	}
+	doc["cause"] = cause.Error()
+	return doc.emit(context.Background(), "on_dead", p.OnDead, c)
+}
