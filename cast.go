@@ -3,11 +3,15 @@ package lateack
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
+	"fmt"
+	"runtime/debug"
 	"slices"
-	"strconv"
+
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/payload"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
 )
 
 // Cast is one request, as one try of one stage sees it. It is valid until the
@@ -39,47 +43,97 @@ type Cast[T any] struct {
 	// ContentType is the message's, if it named one.
 	ContentType string
 
-	keyStage string // the stage's oldest name
-	emits    []Message
-	emitErr  error
-	result   *any
+	oldestStageName string
+	emits           []wire.Draft
+	emitErr         error
+	result          *any
 }
 
 // IdempotencyKey returns 32 hex digits that are the same for every try, replay
 // and rename of this stage of this cast, and for nothing else. Give it to an
 // outside service so that a repeated call has one effect.
 func (c *Cast[T]) IdempotencyKey() string {
-	return hash("key", c.Queue, c.ID, c.keyStage)
+	return wire.IdempotencyKey(c.Queue, c.ID, c.oldestStageName)
 }
 
 // Emit adds a follow-up cast, which is sent if and only if this stage commits.
 // By default it goes to this cast's queue, in this cast's group, with an id
 // derived from this cast's. A message beyond the limits makes this cast a dead letter.
 func (c *Cast[T]) Emit(m Message) {
-	// The handler may go on to change what the message refers to.
+	// The handler may go on to change what the message refers to, so it is copied now.
+	draft := m.draft()
 	var dataErr, metaErr error
 	if raw, ok := m.Data.([]byte); ok {
-		m.Data = bytes.Clone(raw)
+		draft.Data = bytes.Clone(raw)
 	} else {
-		raw, dataErr = marshal(m.Data)
-		m.Data = json.RawMessage(raw)
+		raw, dataErr = payload.Marshal(m.Data)
+		draft.Data = json.RawMessage(raw)
 	}
-	m.Meta, metaErr = encodeMeta(m.Meta)
-	m.After = slices.Clone(m.After)
-	c.emits, c.emitErr = append(c.emits, m), cmp.Or(c.emitErr, dataErr, metaErr)
+	draft.Meta, metaErr = wire.EncodeMeta(m.Meta)
+	draft.After = slices.Clone(m.After)
+	c.emits = append(c.emits, draft)
+	c.emitErr = cmp.Or(c.emitErr, dataErr, metaErr)
 }
 
 // SetResult sets the cast's result, as JSON: what a caller and the casts that
 // come after it receive. The last one committed stands; the default is null.
 func (c *Cast[T]) SetResult(v any) { c.result = &v }
 
-// hash is part of the stored format: idempotency keys and the ids of follow-ups
-// must come out the same in every release.
-func hash(parts ...string) string {
-	var text []byte
-	for _, p := range parts {
-		text = append(append(strconv.AppendInt(text, int64(len(p)), 10), ':'), p...)
+// callWithCast decodes a Cast afresh, calls handler with it, and encodes what
+// changed. So a failed try leaves no trace, and a stage sees the same data
+// whether or not the cast was resumed. A panic becomes an error.
+func callWithCast[T any](in *runner.Input, handler func(*Cast[T]) error) (effects runner.Effects, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			effects = runner.Effects{}
+			err = fmt.Errorf("panic: %v\n\n%s", p, debug.Stack())
+		}
+	}()
+	c, dataChanges, err := decodeCast[T](in)
+	if err != nil {
+		return runner.Effects{}, Permanent(fmt.Errorf("the data does not decode: %w", err))
 	}
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:16])
+	outcome := handler(c)
+	if !flow.OutcomeOf(outcome).Commits() {
+		return runner.Effects{}, outcome
+	}
+	effects, err = c.encodeEffects(in, dataChanges)
+	if err != nil {
+		return runner.Effects{}, Permanent(fmt.Errorf("the stage's work cannot be saved: %w", err))
+	}
+	return effects, outcome
+}
+
+func decodeCast[T any](in *runner.Input) (*Cast[T], payload.Changes, error) {
+	m := in.Message
+	c := &Cast[T]{
+		Queue: in.Queue, ID: m.ID, Method: m.Method, Stage: in.Stage, Attempt: in.Attempt,
+		Key: m.Key, Group: m.Group, Parent: m.Parent,
+		Outputs: map[string]json.RawMessage{},
+		After:   in.After, Meta: m.MetaWithSecrets(), ContentType: m.ContentType,
+		oldestStageName: in.OldestStageName,
+	}
+	dataChanges, err := payload.Decode(in.Data, in.Cache, &c.Data)
+	if err == nil && in.Outputs != nil {
+		err = payload.Unmarshal(in.Outputs, &c.Outputs)
+	}
+	return c, dataChanges, err
+}
+
+func (c *Cast[T]) encodeEffects(in *runner.Input, dataChanges payload.Changes) (runner.Effects, error) {
+	effects := runner.Effects{Emits: c.emits}
+	var dataErr, outputsErr, resultErr error
+	effects.Data, dataErr = dataChanges()
+	if len(c.Outputs) > 0 {
+		effects.Outputs, outputsErr = payload.Marshal(c.Outputs)
+	} else if in.Outputs != nil { // the stage removed them all
+		effects.Outputs = []byte("{}")
+	}
+	if c.result != nil {
+		effects.Result, resultErr = payload.Marshal(*c.result)
+	}
+	return effects, cmp.Or(c.emitErr, dataErr, outputsErr, resultErr,
+		wire.CheckDataSize("the data", len(effects.Data)),
+		wire.CheckDataSize("the stages' output", len(effects.Outputs)),
+		wire.CheckDataSize("the result", len(effects.Result)))
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"time"
 
@@ -49,44 +48,6 @@ type Config struct {
 	Trace  Trace
 }
 
-// Queue is one RabbitMQ queue and the pipelines that serve it. A missing queue
-// is declared as a quorum queue; an existing one is used as it is.
-type Queue struct {
-	Name string
-	// Slots is how many casts of this queue the process runs at once, and so the
-	// prefetch. The default is 16, the most 2,000.
-	Slots     int
-	Pipelines []AnyPipeline
-	Bindings  []Binding
-	// Dialect makes the queue serve the callers of another RPC library.
-	Dialect Dialect
-
-	// RequireID makes a dead letter of a message with no id, which would
-	// otherwise be given one.
-	RequireID bool
-	// DeadLetterExchange is an existing exchange that gets a copy of each dead
-	// letter, with stage headers and the queue's name as routing key.
-	DeadLetterExchange string
-
-	// UnknownWait is how long a cast with an unknown method or stage waits for a
-	// deploy that knows it, before it is a dead letter. The default is 15 minutes.
-	UnknownWait time.Duration
-	// JoinWait is how long a cast waits for a predecessor that the ledger has
-	// never seen, before it is a dead letter. The default is 24 hours.
-	JoinWait time.Duration
-}
-
-// Binding routes an exchange's messages to a queue.
-type Binding struct {
-	Exchange string
-	// Kind is the type that a missing exchange is declared with, as durable:
-	// topic (the default), direct or fanout.
-	Kind       string
-	RoutingKey string
-}
-
-const maxSlots = 2000 // a quorum queue grants no larger prefetch
-
 func (c Config) withDefaults() Config {
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 25*time.Second)
 	c.Lease = cmp.Or(c.Lease, 10*time.Second)
@@ -109,37 +70,4 @@ func (c Config) check() error {
 		return errors.New("Config.Lease must be at least 1s")
 	}
 	return nil
-}
-
-func (q Queue) withDefaults() Queue {
-	q.Slots = cmp.Or(q.Slots, 16)
-	q.UnknownWait = cmp.Or(q.UnknownWait, 15*time.Minute)
-	q.JoinWait = cmp.Or(q.JoinWait, 24*time.Hour)
-	return q
-}
-
-func (q Queue) check() error {
-	switch {
-	case q.Slots < 1 || q.Slots > maxSlots:
-		return fmt.Errorf("its Slots is %d; it must be from 1 to %d", q.Slots, maxSlots)
-	case len(q.Pipelines) == 0:
-		return errors.New("it has no pipelines")
-	case q.UnknownWait < 0 || q.JoinWait < 0:
-		return errors.New("its UnknownWait and JoinWait cannot be negative")
-	}
-	errs := []error{
-		checkQueueName(q.Name),
-		checkName("its DeadLetterExchange", q.DeadLetterExchange, MaxNameSize),
-	}
-	for _, b := range q.Bindings {
-		errs = append(errs,
-			requireName("a binding's Exchange", b.Exchange, MaxNameSize),
-			checkName("a binding's RoutingKey", b.RoutingKey, MaxNameSize))
-		switch b.Kind {
-		case "", "topic", "direct", "fanout":
-		default:
-			errs = append(errs, fmt.Errorf("a binding's Kind is %q; it must be topic, direct or fanout", b.Kind))
-		}
-	}
-	return errors.Join(errs...)
 }

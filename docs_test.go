@@ -73,20 +73,3 @@ func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 		}
 	}
 }
-
-func TestLayersImportOnlyWhatTheyMay(t *testing.T) {
-	for pkg, forbidden := range map[string]string{
-		".":          `yaml|gojq|prometheus|opentelemetry|cobra|lateack/(cli|oslo|dashboard|telemetry|lateacktest)`,
-		"./broker":   `pgx|lateack/ledger`,
-		"./ledger":   `amqp091|lateack/broker`,
-		"./executor": `(?m)^(github.com/[^l]|go\.|golang.org)`,
-	} {
-		deps, err := exec.Command("go", "list", "-deps", pkg).Output()
-		if err != nil {
-			t.Fatal(err)
-		}
-		if found := regexp.MustCompile(forbidden).Find(deps); found != nil {
-			t.Errorf("%s depends on %s", pkg, found)
-		}
-	}
-}

@@ -11,6 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.uber.org/zap"
 
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -41,73 +43,102 @@ type Try struct {
 }
 
 // Tries calls the real handlers, and yields each try until the cast has ended or
-// is dead. It skips every wait. An error means that the run could not go on.
+// is dead. An error means that the run could not go on.
+//
+// It skips every wait, and moves the cast's clock on by as much. If the deadline
+// passes during one, the last Try is one that no handler ran, and the cast has failed.
 func (r DryRun) Tries(ctx context.Context) iter.Seq2[Try, error] {
 	return func(yield func(Try, error) bool) {
-		d, err := r.delivery()
-		for err == nil {
-			var try Try
-			if try, err = r.try(ctx, d); err == nil && (!yield(try, nil) || try.State.Ended() || try.State == ledger.Dead) {
+		cast, err := r.newCast()
+		if err != nil {
+			yield(Try{}, err)
+			return
+		}
+		for {
+			try, err := r.try(ctx, cast)
+			if err != nil {
+				yield(Try{}, err)
+				return
+			}
+			if !yield(try, nil) || try.State.Ended() || try.State == ledger.Dead {
 				return
 			}
 		}
-		yield(Try{}, err)
 	}
 }
 
-func (r DryRun) delivery() (*delivery, error) {
+func (r DryRun) newCast() (*runner.Cast, error) {
 	if r.Pipeline == nil {
 		return nil, errors.New("DryRun.Pipeline is nil")
 	}
-	p, err := r.Pipeline.plan()
+	pipeline, err := r.Pipeline.compile()
 	if err != nil {
 		return nil, err
 	}
-	m := r.Message
-	m.Queue, m.Method = cmp.Or(m.Queue, "dry-run"), p.method
-	d := &delivery{
-		queue: &queue{Queue: Queue{Name: m.Queue}, Consumer: &Consumer{}, castLog: zap.L()},
-		plan:  p, claim: &ledger.Claim{}, at: ledger.Position{Stage: p.steps[0].name()},
+	draft := r.Message.draft()
+	draft.Queue = cmp.Or(draft.Queue, "dry-run")
+	draft.Method = pipeline.Method
+	message, err := draft.Encode()
+	if err != nil {
+		return nil, err
 	}
-	d.record.queue, d.after = m.Queue, r.After
-	if d.letter, err = m.encode(); err == nil && d.Key == "" && p.key != nil {
-		d.Key, err = p.key(d.current())
+	cast := &runner.Cast{
+		Queue:    &runner.Queue{Name: draft.Queue, Log: zap.L()},
+		Message:  message,
+		Pipeline: pipeline,
+		At:       ledger.Position{Stage: pipeline.Rules.Stages[0].Name()},
+		After:    r.After,
+		Skipped:  draft.Delay,
 	}
-	return d, err
+	return cast, cast.ResolveKey()
 }
 
-func (r DryRun) try(ctx context.Context, d *delivery) (try Try, err error) {
-	i := d.plan.index(d.at.Stage)
-	try = Try{Stage: d.at.Stage, Attempt: d.at.Attempt + 1}
-	var t ledger.Transition
-	run := func(tx pgx.Tx) error {
-		t, _, try.Err = d.transition(ctx, tx, i)
-		return try.Err
-	}
-	if !d.plan.steps[i].transactional {
-		_ = run(nil)
-	} else if r.Tx == nil {
+func (r DryRun) try(ctx context.Context, cast *runner.Cast) (Try, error) {
+	try := Try{Stage: cast.At.Stage, Attempt: cast.At.Attempt + 1}
+	if cast.Transactional() && r.Tx == nil {
 		return try, errors.New("the stage " + try.Stage + " is transactional, and DryRun.Tx is nil")
-	} else if err := pgx.BeginFunc(ctx, r.Tx, run); try.Err == nil {
-		try.Err = err
 	}
-	if try.Err != nil {
-		t = d.failed(i, outcomeOf(try.Err), 0)
+	var t ledger.Transition
+	if cast.Rules().Overdue() {
+		t = cast.Expire()
+		try.Err = runner.ErrDeadline
+	} else {
+		t, try.Err = r.runStage(ctx, cast)
 	}
-	d.at, d.progress = t.Position, decodeProgress(t.Progress)
-	if t.Data != nil {
-		d.claim.Data = t.Data
-	}
-	if t.Outputs != nil {
-		d.claim.Outputs = t.Outputs
-	}
-	try.State, try.Wait, try.Data, try.Result = t.State, t.Wait, d.current().data, t.Result
-	for _, s := range t.Sends {
-		l, _ := letterFrom(s.Message) // just encoded
-		try.Emits = append(try.Emits, Message{
-			Queue: s.Queue, Exchange: l.Exchange, RoutingKey: l.RoutingKey, ID: l.id, Method: l.method, Data: l.body,
-			Meta: l.Meta, Key: l.Key, Group: l.Group, After: l.After, Delay: s.Delay, Deadline: l.Deadline,
-		})
+	cast.Apply(&t)
+	cast.Skipped += t.Wait
+
+	try.State = t.State
+	try.Wait = t.Wait
+	try.Data = cast.SavedData()
+	try.Result = t.Result
+	for _, send := range t.Sends {
+		try.Emits = append(try.Emits, emitted(send))
 	}
 	return try, ctx.Err()
+}
+
+// runStage returns the transition after one try, and why the try failed if it did.
+func (r DryRun) runStage(ctx context.Context, cast *runner.Cast) (t ledger.Transition, err error) {
+	if cast.Transactional() {
+		err = pgx.BeginFunc(ctx, r.Tx, func(savepoint pgx.Tx) (err error) {
+			t, err = cast.Try(ctx, savepoint)
+			return err
+		})
+	} else {
+		t, err = cast.Try(ctx, nil)
+	}
+	if err != nil {
+		t = cast.AfterFailure(err)
+	}
+	return t, err
+}
+
+func emitted(send ledger.Send) Message {
+	m, _ := wire.FromLedger(send.Message) // just encoded
+	return Message{
+		Queue: send.Queue, Exchange: m.Exchange, RoutingKey: m.RoutingKey,
+		ID: m.ID, Method: m.Method, Data: m.Body, Meta: m.Meta,
+		Key: m.Key, Group: m.Group, After: m.After, Delay: send.Delay, Deadline: m.Deadline,
+	}
 }

@@ -2,12 +2,15 @@ package lateack
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
 )
 
 // Pipeline is the stages that one method runs, in order. T is the cast's data,
@@ -68,94 +71,83 @@ func NewPipeline[T any](method string, stages ...Stage[T]) *Pipeline[T] {
 
 // AnyPipeline is a *[Pipeline] of any data type.
 type AnyPipeline interface {
-	plan() (*plan, error)
+	compile() (*runner.Pipeline, error)
 }
 
-// A plan is a checked pipeline with its data type erased.
-type plan struct {
-	method  string
-	steps   []step
-	ordered bool
-	key     func(*record) (string, error)           // nil if the pipeline computes none
-	onDead  func(*record, error) ([]Message, error) // nil likewise
-}
-
-type step struct {
-	names         []string // oldest first; the last is current
-	timeout       time.Duration
-	retry         Retry
-	transactional bool
-	run           func(context.Context, pgx.Tx, *record) (effects, error)
-}
-
-func (s *step) name() string { return s.names[len(s.names)-1] }
-
-// index finds a stage by any of its names, or returns -1. No name means the first.
-func (p *plan) index(stage string) int {
-	if stage == "" {
-		return 0
-	}
-	return slices.IndexFunc(p.steps, func(s step) bool { return slices.Contains(s.names, stage) })
-}
-
-func (p *Pipeline[T]) plan() (*plan, error) {
-	if err := requireName("a pipeline's Method", p.Method, MaxNameSize); err != nil {
+// compile checks the pipeline, and erases its data type.
+func (p *Pipeline[T]) compile() (*runner.Pipeline, error) {
+	if err := wire.RequireName("a pipeline's Method", p.Method); err != nil {
 		return nil, err
 	}
 	if len(p.Stages) == 0 {
 		return nil, fmt.Errorf("pipeline %q has no stages", p.Method)
 	}
-	out := &plan{method: p.Method, ordered: p.Ordered}
+	compiled := &runner.Pipeline{Method: p.Method, Rules: flow.Pipeline{Ordered: p.Ordered}}
 	for i, stage := range p.Stages {
-		s, err := stage.step(out, p.Retry)
-		if err != nil {
+		rules := flow.Stage{
+			Names: append(slices.Clone(stage.Was), stage.Name),
+			Retry: flow.Retry(stage.Retry).Or(flow.Retry(p.Retry)),
+		}
+		if err := stage.check(rules, &compiled.Rules); err != nil {
 			return nil, fmt.Errorf("pipeline %q, stage %d: %w", p.Method, i+1, err)
 		}
-		out.steps = append(out.steps, s)
+		compiled.Rules.Stages = append(compiled.Rules.Stages, rules)
+		compiled.Handlers = append(compiled.Handlers, stage.handler())
 	}
-	if key := p.Key; key != nil {
-		out.key = func(r *record) (k string, err error) {
-			_, err = visit(r, func(c *Cast[T]) (err error) { k, err = key(c); return err })
-			return k, errors.Join(err, checkName("the key", k, MaxNameSize))
-		}
+	if p.Key != nil {
+		compiled.Key = compileKey(p.Key)
 	}
-	if onDead := p.OnDead; onDead != nil {
-		out.onDead = func(r *record, cause error) ([]Message, error) {
-			did, err := visit(r, func(c *Cast[T]) error { return onDead(c, cause) })
-			return did.emits, err
-		}
+	if p.OnDead != nil {
+		compiled.OnDead = compileOnDead(p.OnDead)
 	}
-	return out, nil
+	return compiled, nil
 }
 
-func (s Stage[T]) step(earlier *plan, retry Retry) (step, error) {
-	out := step{
-		names:         append(slices.Clone(s.Was), s.Name),
-		timeout:       s.Timeout,
-		retry:         s.Retry.or(retry),
-		transactional: s.RunTx != nil,
+func compileKey[T any](keyOf func(*Cast[T]) (string, error)) func(*runner.Input) (string, error) {
+	return func(in *runner.Input) (string, error) {
+		var key string
+		_, err := callWithCast(in, func(c *Cast[T]) (err error) {
+			key, err = keyOf(c)
+			return err
+		})
+		return key, err
 	}
-	for _, name := range out.names {
-		if err := requireName("its name", name, MaxNameSize); err != nil {
-			return out, err
+}
+
+func compileOnDead[T any](onDead func(*Cast[T], error) error) func(*runner.Input, error) ([]wire.Draft, error) {
+	return func(in *runner.Input, cause error) ([]wire.Draft, error) {
+		effects, err := callWithCast(in, func(c *Cast[T]) error { return onDead(c, cause) })
+		return effects.Emits, err
+	}
+}
+
+// check reports what is wrong with a stage that has these rules and follows the earlier stages.
+func (s Stage[T]) check(rules flow.Stage, earlier *flow.Pipeline) error {
+	for _, name := range rules.Names {
+		if err := wire.RequireName("its name", name); err != nil {
+			return err
 		}
-		if earlier.index(name) >= 0 {
-			return out, fmt.Errorf("the name %q is taken by an earlier stage", name)
+		if earlier.Index(name) >= 0 {
+			return fmt.Errorf("the name %q is taken by an earlier stage", name)
 		}
 	}
 	switch {
 	case (s.Run == nil) == (s.RunTx == nil):
-		return out, fmt.Errorf("%q needs exactly one of Run and RunTx", s.Name)
+		return fmt.Errorf("%q needs exactly one of Run and RunTx", s.Name)
 	case s.Timeout < 0:
-		return out, fmt.Errorf("%q has a negative Timeout", s.Name)
+		return fmt.Errorf("%q has a negative Timeout", s.Name)
 	}
-	out.run = func(ctx context.Context, tx pgx.Tx, r *record) (effects, error) {
-		return visit(r, func(c *Cast[T]) error {
+	return rules.Retry.Check()
+}
+
+func (s Stage[T]) handler() runner.Handler {
+	run := func(ctx context.Context, tx pgx.Tx, in *runner.Input) (runner.Effects, error) {
+		return callWithCast(in, func(c *Cast[T]) error {
 			if s.RunTx != nil {
 				return s.RunTx(ctx, tx, c)
 			}
 			return s.Run(ctx, c)
 		})
 	}
-	return out, out.retry.check()
+	return runner.Handler{Run: run, Transactional: s.RunTx != nil, Timeout: s.Timeout}
 }

@@ -1,110 +1,120 @@
 package lateack
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"sync/atomic"
+	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/lateack/lateack/internal/dialect"
-	"github.com/lateack/lateack/ledger"
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/engine"
+	"github.com/lateack/lateack/internal/intake"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
 )
 
-// A queue is one queue of the ledger, as this consumer serves it.
-type queue struct {
-	Queue
-	*Consumer
-	log, castLog *zap.Logger
-	plans        map[string]*plan
-	methods      []string
+// Queue is one RabbitMQ queue and the pipelines that serve it. A missing queue
+// is declared as a quorum queue; an existing one is used as it is.
+type Queue struct {
+	Name string
+	// Slots is how many casts of this queue the process runs at once, and so the
+	// prefetch. The default is 16, the most 2,000.
+	Slots     int
+	Pipelines []AnyPipeline
+	Bindings  []Binding
+	// Dialect makes the queue serve the callers of another RPC library.
+	Dialect Dialect
 
-	// configured is the name in the Config. A dialect can make several queues of one.
-	configured string
-	// home is the broker queue that casts return to. It is the queue's own name,
-	// unless that belongs to a dialect, whose other servers must not get them.
-	home    string
-	sources []dialect.Source
+	// RequireID makes a dead letter of a message with no id, which would
+	// otherwise be given one.
+	RequireID bool
+	// DeadLetterExchange is an existing exchange that gets a copy of each dead
+	// letter, with stage headers and the queue's name as routing key.
+	DeadLetterExchange string
 
-	valve         valve
-	subscriptions atomic.Int32
+	// UnknownWait is how long a cast with an unknown method or stage waits for a
+	// deploy that knows it, before it is a dead letter. The default is 15 minutes.
+	UnknownWait time.Duration
+	// JoinWait is how long a cast waits for a predecessor that the ledger has
+	// never seen, before it is a dead letter. The default is 24 hours.
+	JoinWait time.Duration
 }
 
-func newQueues(c *Consumer, settings Queue) ([]*queue, error) {
-	plans := map[string]*plan{}
-	for _, pipeline := range settings.Pipelines {
+// Binding routes an exchange's messages to a queue.
+type Binding struct {
+	Exchange string
+	// Kind is the type that a missing exchange is declared with, as durable:
+	// topic (the default), direct or fanout.
+	Kind       string
+	RoutingKey string
+}
+
+const maxSlots = 2000 // a quorum queue grants no larger prefetch
+
+func (q Queue) withDefaults() Queue {
+	q.Slots = cmp.Or(q.Slots, 16)
+	q.UnknownWait = cmp.Or(q.UnknownWait, 15*time.Minute)
+	q.JoinWait = cmp.Or(q.JoinWait, 24*time.Hour)
+	return q
+}
+
+func (q Queue) check() error {
+	switch {
+	case q.Slots < 1 || q.Slots > maxSlots:
+		return fmt.Errorf("its Slots is %d; it must be from 1 to %d", q.Slots, maxSlots)
+	case len(q.Pipelines) == 0:
+		return errors.New("it has no pipelines")
+	case q.UnknownWait < 0 || q.JoinWait < 0:
+		return errors.New("its UnknownWait and JoinWait cannot be negative")
+	}
+	errs := []error{
+		wire.CheckQueueName(q.Name),
+		wire.CheckName("its DeadLetterExchange", q.DeadLetterExchange),
+	}
+	for _, b := range q.Bindings {
+		errs = append(errs,
+			wire.RequireName("a binding's Exchange", b.Exchange),
+			wire.CheckName("a binding's RoutingKey", b.RoutingKey))
+		switch b.Kind {
+		case "", "topic", "direct", "fanout":
+		default:
+			errs = append(errs, fmt.Errorf("a binding's Kind is %q; it must be topic, direct or fanout", b.Kind))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// compile checks the queue and its pipelines, and returns them in the engine's types.
+func (q Queue) compile() (engine.Queue, error) {
+	q = q.withDefaults()
+	compiled := engine.Queue{
+		Name:               q.Name,
+		Slots:              q.Slots,
+		Pipelines:          map[string]*runner.Pipeline{},
+		RequireID:          q.RequireID,
+		DeadLetterExchange: q.DeadLetterExchange,
+		UnknownWait:        q.UnknownWait,
+		JoinWait:           q.JoinWait,
+	}
+	for _, pipeline := range q.Pipelines {
 		if pipeline == nil {
-			return nil, errors.New("a pipeline is nil")
+			return compiled, errors.New("a pipeline is nil")
 		}
-		p, err := pipeline.plan()
+		p, err := pipeline.compile()
 		if err != nil {
-			return nil, err
+			return compiled, err
 		}
-		if plans[p.method] != nil {
-			return nil, fmt.Errorf("two pipelines have the method %q", p.method)
+		if compiled.Pipelines[p.Method] != nil {
+			return compiled, fmt.Errorf("two pipelines have the method %q", p.Method)
 		}
-		plans[p.method] = p
+		compiled.Pipelines[p.Method] = p
 	}
-	if err := settings.check(); err != nil {
-		return nil, err
+	for _, b := range q.Bindings {
+		exchange := broker.Exchange{Name: b.Exchange, Kind: cmp.Or(b.Kind, "topic")}
+		compiled.Bindings = append(compiled.Bindings, intake.Binding{Exchange: exchange, RoutingKey: b.RoutingKey})
 	}
-	methods := slices.Sorted(maps.Keys(plans))
-	named := func(name, home string) *queue {
-		q := &queue{
-			Queue: settings, Consumer: c, log: c.log.With(zap.String("queue", name)),
-			plans: plans, methods: methods, configured: settings.Name, home: home,
-		}
-		q.castLog = sampled(q.log)
-		if q.Name = name; name != settings.Name {
-			q.Bindings = nil
-		}
-		return q
-	}
-	if settings.Dialect == nil {
-		return []*queue{named(settings.Name, settings.Name)}, nil
-	}
-
-	sources, err := settings.Dialect.Protocol().Sources(settings.Name, methods)
-	var queues []*queue
-	for _, s := range sources {
-		i := slices.IndexFunc(queues, func(q *queue) bool { return q.Name == s.CastQueue })
-		if i < 0 {
-			i, queues = len(queues), append(queues, named(s.CastQueue, "lateack."+s.CastQueue))
-			err = errors.Join(err, checkQueueName(queues[i].home))
-		}
-		queues[i].sources = append(queues[i].sources, s)
-	}
-	return queues, err
-}
-
-// queueNamed returns one of the queues that the consumer serves.
-func (c *Consumer) queueNamed(name string) *queue {
-	return c.queues[slices.IndexFunc(c.queues, func(q *queue) bool { return q.Name == name })]
-}
-
-// planFor returns a method's pipeline, or why there is none.
-func (q *queue) planFor(method string) (p *plan, err error) {
 	if q.Dialect != nil {
-		method, err = q.Dialect.Protocol().Route(method, q.methods)
-	} else if method == "" && len(q.methods) == 1 {
-		method = q.methods[0]
+		compiled.Dialect = q.Dialect.Protocol()
 	}
-	if p = q.plans[method]; p == nil && err == nil {
-		err = fmt.Errorf("unknown method %q; this consumer has %q", method, q.methods)
-	}
-	return p, err
+	return compiled, q.check()
 }
-
-func (q *queue) served() ledger.Served {
-	s := ledger.Served{Home: q.home, Slots: q.Slots, Pipelines: map[string][]string{}}
-	for method, p := range q.plans {
-		for _, step := range p.steps {
-			s.Pipelines[method] = append(s.Pipelines[method], step.name())
-		}
-	}
-	return s
-}
-
-func (q *queue) consuming() bool { return int(q.subscriptions.Load()) == 1+len(q.sources) }

@@ -1,11 +1,6 @@
 package lateack
 
-import (
-	"cmp"
-	"errors"
-	"math/rand/v2"
-	"time"
-)
+import "time"
 
 // Retry is a stage's retry policy. A stage that has spent it makes a dead letter.
 // A zero field takes the pipeline's value, or else the default.
@@ -21,37 +16,4 @@ type Retry struct {
 	Initial time.Duration
 	// Max caps the backoff. The default is 5 minutes, or Initial if that is longer.
 	Max time.Duration
-}
-
-// or fills the zero fields from the outer policy and then the defaults.
-func (r Retry) or(outer Retry) Retry {
-	r.Attempts = cmp.Or(r.Attempts, outer.Attempts)
-	r.For = cmp.Or(r.For, outer.For)
-	if r.Attempts == 0 && r.For == 0 {
-		r.For = 24 * time.Hour
-	}
-	r.Initial = cmp.Or(r.Initial, outer.Initial, time.Second)
-	r.Max = cmp.Or(r.Max, max(cmp.Or(outer.Max, 5*time.Minute), r.Initial))
-	return r
-}
-
-func (r Retry) check() error {
-	if r.Attempts < 0 || r.For < 0 || r.Initial < 0 || r.Max < 0 {
-		return errors.New("its Retry has a negative field")
-	}
-	return nil
-}
-
-// backoff returns the wait after the given number of failed tries.
-func (r Retry) backoff(failed int) time.Duration {
-	d := float64(r.Initial) * float64(uint64(1)<<min(failed-1, 62)) * (1 + rand.Float64()/5)
-	if d >= float64(r.Max) {
-		return r.Max
-	}
-	return time.Duration(d)
-}
-
-// exhausted reports whether the policy allows no further try.
-func (r Retry) exhausted(failed int, spent time.Duration) bool {
-	return r.Attempts > 0 && failed >= r.Attempts || r.For > 0 && spent >= r.For
 }

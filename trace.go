@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -36,4 +38,30 @@ type Event struct {
 	State    ledger.State  // for Commit and Committed
 	Duration time.Duration // of the try, for StageEnd
 	Err      error         // for StageEnd
+}
+
+// forRunner returns the same funcs in the runner's types. A nil one stays nil, and costs nothing.
+func (t Trace) forRunner() runner.Trace {
+	trace := runner.Trace{Commit: observer(t.Commit), Committed: observer(t.Committed), Ack: observer(t.Ack)}
+	if t.StageStart != nil {
+		trace.StageStart = func(ctx context.Context, e runner.Event) context.Context { return t.StageStart(ctx, Event(e)) }
+	}
+	if t.StageEnd != nil {
+		trace.StageEnd = func(ctx context.Context, e runner.Event) { t.StageEnd(ctx, Event(e)) }
+	}
+	if t.Emit != nil {
+		trace.Emit = func(ctx context.Context, draft *wire.Draft) {
+			m := messageOf(draft)
+			t.Emit(ctx, &m)
+			*draft = m.draft()
+		}
+	}
+	return trace
+}
+
+func observer(observe func(Event)) func(runner.Event) {
+	if observe == nil {
+		return nil
+	}
+	return func(e runner.Event) { observe(Event(e)) }
 }

@@ -4,18 +4,17 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/castjson"
+	"github.com/lateack/lateack/internal/wire"
 )
 
 // chunkSize bounds the casts whose confirms are awaited together.
@@ -51,7 +50,7 @@ type entry struct {
 
 func castFile(ctx context.Context, pub *lateack.Publisher, out *printer, path, name string, defaults lateack.Message) error {
 	b := &batch{
-		name: cmp.Or(name, strings.ToLower(rand.Text()[:16])), announce: name == "",
+		name: cmp.Or(name, wire.NewID()), announce: name == "",
 		defaults: defaults, source: path, pub: pub, out: out, room: semaphore.NewWeighted(maxInputSize),
 	}
 	if path == "-" {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/duration"
+	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/oslo"
 )
 
@@ -84,7 +84,7 @@ func (f *messageFlags) address(ctx context.Context, m *lateack.Message) error {
 func (f *messageFlags) message(ctx context.Context, arg string) (m lateack.Message, err error) {
 	m = f.Message
 	if m.ID == "" {
-		m.ID = strings.ToLower(rand.Text())
+		m.ID = wire.NewID()
 	}
 	if err := f.address(ctx, &m); err != nil {
 		return m, err

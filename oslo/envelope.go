@@ -15,6 +15,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/payload"
 )
 
 const (
@@ -64,17 +65,9 @@ func unwrap(body []byte) (fields, error) {
 }
 
 func wrap(message map[string]any) (amqp.Publishing, error) {
-	inner, err := marshal(message)
-	body, _ := marshal(map[string]string{versionKey: "2.0", messageKey: string(inner)})
+	inner, err := payload.Marshal(message)
+	body, _ := payload.Marshal(map[string]string{versionKey: "2.0", messageKey: string(inner)})
 	return amqp.Publishing{ContentType: "application/json", Body: body}, err
-}
-
-func marshal(v any) ([]byte, error) {
-	var text bytes.Buffer
-	enc := json.NewEncoder(&text)
-	enc.SetEscapeHTML(false)
-	err := enc.Encode(v)
-	return bytes.TrimSpace(text.Bytes()), err
 }
 
 // decodeFirst reads the value that text starts with, keeping its numbers exact.

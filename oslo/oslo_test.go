@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -30,8 +31,8 @@ const call = `{"method": "m", "namespace": "n", "version": "1.2", "args": {"n": 
 
 func TestDecode(t *testing.T) {
 	r, err := decode(enveloped(call))
-	meta, _ := marshal(r.Meta)
-	secrets, _ := marshal(r.Secrets)
+	meta, _ := payload.Marshal(r.Meta)
+	secrets, _ := payload.Marshal(r.Secrets)
 	got := fmt.Sprintln(err, r.ID, r.Method, string(r.Data), r.Caller, string(meta), len(r.Secrets), bytes.Count(secrets, []byte("hush")))
 	want := `<nil> u n/m@1.2 {"n": 12345678901234567890123} {r c 1.5s} {"auth_token_info":{"token":{"catalog":[{"secret":"***","type":"heat"}],"id":"***"}},` +
 		`"password":"***","plugin":[{"apiKey":"***","url":"u"}],"service_token":null,"user":"ana"} 3 4` + "\n"
@@ -80,7 +81,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, body := range []string{text, enveloped(text)} {
-			sending{}.ReadReply([]byte(body))
+			sending{}.ReadReply(&amqp.Delivery{Body: []byte(body)})
 			r, err := decode(body)
 			if !json.Valid(r.Data) || (err == nil) != (r.Method != "") {
 				t.Fatalf("%q gave the method %q, the data %q and %v", body, r.Method, r.Data, err)
@@ -94,8 +95,8 @@ func FuzzDecode(f *testing.F) {
 				}
 			}
 		}
-		reply := serving{}.Reply(dialect.Caller{CorrelationID: "c"}, dialect.Answer{State: ledger.Failed, Cause: text[:min(len(text), 8<<10)]})
-		if id, a, _ := (sending{}).ReadReply(reply.Body); id != "c" || a.State != ledger.Failed {
+		reply, _ := serving{}.Reply(dialect.Caller{CorrelationID: "c"}, dialect.Answer{State: ledger.Failed, Cause: text[:min(len(text), 8<<10)]})
+		if id, a, _ := (sending{}).ReadReply(&amqp.Delivery{Body: reply.Body}); id != "c" || a.State != ledger.Failed {
 			t.Fatalf("the cause %q was sent as %s", text, reply.Body)
 		}
 	})

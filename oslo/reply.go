@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -34,12 +35,13 @@ const maxException = 7 << 10
 // Error returns the JSON. It leaves out the traceback, and then the arguments, if
 // the ledger could not keep it whole or they do not encode.
 func (e Exception) Error() string {
-	text, err := marshal(e)
-	if e.Traceback = nil; len(text) > maxException {
-		text, err = marshal(e)
+	text, err := payload.Marshal(e)
+	if len(text) > maxException {
+		e.Traceback = nil
+		text, err = payload.Marshal(e)
 	}
 	if err != nil || len(text) > maxException {
-		text, _ = marshal(Exception{Class: e.Class, Module: e.Module, Message: fmt.Sprintf("%.1000s", e.Message)})
+		text, _ = payload.Marshal(Exception{Class: e.Class, Module: e.Module, Message: fmt.Sprintf("%.1000s", e.Message)})
 	}
 	return string(text)
 }
@@ -69,7 +71,12 @@ func exceptionOf(a dialect.Answer) Exception {
 }
 
 // Reply encodes a result, a failure or a heartbeat.
-func (serving) Reply(to dialect.Caller, a dialect.Answer) amqp.Publishing {
+func (serving) Reply(to dialect.Caller, a dialect.Answer) (reply amqp.Publishing, send bool) {
+	// A call's deadline is its caller's own timeout. A reply would race that, and
+	// the caller would sometimes get another exception than MessagingTimeout.
+	if a.Expired {
+		return reply, false
+	}
 	message := map[string]any{
 		"_msg_id": to.CorrelationID, "_unique_id": rand.Text(),
 		"ending": a.State != ledger.Running, "result": nil, "failure": nil,
@@ -82,16 +89,19 @@ func (serving) Reply(to dialect.Caller, a dialect.Answer) amqp.Publishing {
 		if e.Args == nil && len(e.Kwargs) == 0 {
 			e.Args = []any{e.Message}
 		}
-		failure, _ := marshal(e) // holds only JSON values
+		failure, _ := payload.Marshal(e) // holds only JSON values
 		message["failure"] = string(failure)
 	}
-	p, _ := wrap(message) // a result is always JSON
-	return p
+	reply, _ = wrap(message) // a result is always JSON
+	return reply, true
 }
 
 // ReadReply decodes what a server has answered. A failure's cause is the text of its [Exception].
-func (sending) ReadReply(body []byte) (correlationID string, a dialect.Answer, ok bool) {
-	message, err := unwrap(body)
+func (sending) ReadReply(reply *amqp.Delivery) (correlationID string, a dialect.Answer, ok bool) {
+	if reply.CorrelationId != "" { // oslo.messaging puts that in the body, and never in the properties
+		return "", a, false
+	}
+	message, err := unwrap(reply.Body)
 	if err != nil || message.text("_msg_id", &correlationID) != nil || correlationID == "" {
 		return "", a, false
 	}

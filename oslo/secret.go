@@ -3,6 +3,8 @@ package oslo
 import (
 	"regexp"
 	"slices"
+
+	"github.com/lateack/lateack/internal/payload"
 )
 
 const hidden = "***"
@@ -52,12 +54,12 @@ func redact(value any, secret bool) (shown any, hid bool) {
 func salvage(body []byte, message fields) []byte {
 	var kept any = string(body)
 	if message != nil {
-		text, _ := marshal(message) // both are of values that have been parsed
+		text, _ := payload.Marshal(message) // both are of values that have been parsed
 		_ = decodeFirst(text, &kept)
 		kept, _ = redact(kept, false)
 	} else if at := secretName.FindIndex(body); at != nil {
 		kept = string(body[:at[1]]) + hidden
 	}
-	text, _ := marshal(kept)
+	text, _ := payload.Marshal(kept)
 	return text
 }

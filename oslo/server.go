@@ -11,16 +11,14 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/wire"
 )
 
 // These are oslo.messaging's control_exchange and rabbit_transient_queues_ttl.
@@ -49,6 +47,12 @@ func (s Server) Protocol() dialect.Server { return serving(s) }
 
 type serving Server
 
+// Policy follows a Python server: a caller hears at once of a method that does
+// not exist, and a request runs on whichever compatible version is deployed.
+func (serving) Policy() dialect.Policy {
+	return dialect.Policy{FailUnknownCalls: true, RoutesChange: true}
+}
+
 // Sources returns the topic's queue, the server's own and its fanout queue.
 func (s serving) Sources(topic string, methods []string) ([]dialect.Source, error) {
 	server := s.Server
@@ -58,7 +62,7 @@ func (s serving) Sources(topic string, methods []string) ([]dialect.Source, erro
 			return nil, fmt.Errorf("the server has no name, and the host's is unknown: %w", err)
 		}
 	}
-	if err := cmp.Or(checkName("the exchange", s.Exchange), checkName("the server", server), checkMethods(methods)); err != nil {
+	if err := cmp.Or(wire.CheckName("the exchange", s.Exchange), wire.CheckName("the server", server), checkMethods(methods)); err != nil {
 		return nil, err
 	}
 	durable, own := s.Durable || s.Quorum, topic+"."+server
@@ -79,12 +83,3 @@ func (s serving) Sources(topic string, methods []string) ([]dialect.Source, erro
 }
 
 func fanoutExchange(topic string) string { return topic + "_fanout" }
-
-func checkName(what, name string) error {
-	if len(name) > lateack.MaxNameSize {
-		return fmt.Errorf("%s is %d bytes; the limit is %d", what, len(name), lateack.MaxNameSize)
-	} else if !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%s %q has a control character or is not UTF-8", what, name)
-	}
-	return nil
-}

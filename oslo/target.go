@@ -10,6 +10,7 @@ import (
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/wire"
 )
 
 // Target is a [lateack.Target] that addresses oslo.messaging servers: by default
@@ -38,6 +39,8 @@ const maxExpiry = (1<<32 - 1) * time.Millisecond
 func (t sending) Encode(topic string, r dialect.Request) (out broker.Message, err error) {
 	out.Exchange, out.RoutingKey = cmp.Or(t.Exchange, defaultExchange), topic
 	switch {
+	case !r.NotBefore.IsZero():
+		return out, errors.New("a message to an oslo.messaging server cannot have a delay")
 	case t.Fanout && t.Server != "":
 		return out, errors.New("a message goes to one server or by fanout, not both")
 	case t.Fanout && r.Caller.To != "":
@@ -48,7 +51,7 @@ func (t sending) Encode(topic string, r dialect.Request) (out broker.Message, er
 		out.RoutingKey += "." + t.Server
 	}
 	m, err := parseMethod(r.Method)
-	if err := cmp.Or(err, checkName("the exchange", out.Exchange), checkName("the topic with its server", out.RoutingKey)); err != nil {
+	if err := cmp.Or(err, wire.CheckName("the exchange", out.Exchange), wire.CheckName("the topic with its server", out.RoutingKey)); err != nil {
 		return out, err
 	}
 	args, err := arguments(r.Data)

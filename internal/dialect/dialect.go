@@ -22,8 +22,20 @@ type Server interface {
 	// Route returns the one of methods that serves a request's method. The error
 	// is what a caller is told if there is none.
 	Route(method string, methods []string) (string, error)
-	// Reply encodes an answer. Its queue is to.To.
-	Reply(to Caller, answer Answer) amqp.Publishing
+	// Reply encodes an answer for the queue to.To. It reports false if the caller is to get none.
+	Reply(to Caller, answer Answer) (reply amqp.Publishing, send bool)
+	// Policy says where the dialect's callers expect other rules than ours.
+	Policy() Policy
+}
+
+// Policy is a dialect's departures from our own rules. The zero value has none.
+type Policy struct {
+	// FailUnknownCalls ends a call that no pipeline serves as failed at once,
+	// where it would otherwise wait for a deploy.
+	FailUnknownCalls bool
+	// RoutesChange says that two deploys may route one request to different
+	// methods. A repeat of a request is then recognised by its id and body alone.
+	RoutesChange bool
 }
 
 // Source is a broker queue in the dialect's own topology. One that exists is used as it is.
@@ -41,13 +53,16 @@ type Source struct {
 // Request is a decoded message.
 type Request struct {
 	ID, Method string
-	Data       []byte // JSON
+	Data       []byte
+	// ContentType is that of Data. Decode may leave it empty for JSON.
+	ContentType string
 	// Meta holds JSON values, with numbers as json.Number. Where Secrets has the
 	// same key, Meta's value is a redacted one and only stages see the other.
 	Meta, Secrets map[string]any
 	// Caller.To is empty for a cast.
-	Caller   Caller
-	Deadline time.Time
+	Caller Caller
+	// NotBefore is the earliest start, and Deadline the latest end. Either may be zero.
+	NotBefore, Deadline time.Time
 }
 
 // Caller is where a call's answers go.
@@ -61,14 +76,27 @@ type Caller struct {
 type Answer struct {
 	State        ledger.State
 	Stage, Cause string
-	Result       []byte // JSON; empty for null
+	// Attempt counts the stage's failed tries.
+	Attempt int
+	// Expired reports that the cast failed because its deadline passed.
+	Expired bool
+	Result  []byte // JSON; empty for null
+}
+
+// ResultOrNull returns the result as JSON.
+func (a Answer) ResultOrNull() []byte {
+	if len(a.Result) == 0 {
+		return []byte("null")
+	}
+	return a.Result
 }
 
 // Target lets a message address another RPC library's server.
 type Target interface {
 	// Encode returns the message for a request to a queue, with its Exchange and
-	// RoutingKey set. Only the body, the content type and the expiration are sent.
+	// RoutingKey set. It refuses what the dialect cannot express. Of a message that
+	// goes through the outbox, the body, the content type and the headers are kept.
 	Encode(queue string, r Request) (broker.Message, error)
 	// ReadReply decodes a message from the reply queue. It reports false if that is not this dialect's.
-	ReadReply(body []byte) (correlationID string, answer Answer, ok bool)
+	ReadReply(reply *amqp.Delivery) (correlationID string, answer Answer, ok bool)
 }

@@ -17,9 +17,9 @@ type edit struct{ file, old, new string }
 // overlay, so neither the product nor the checkout ever has them.
 var mutants = map[string][]edit{
 	"ack-early": {
-		{"delivery.go", "\td.from.Ack()\n", ""},
-		{"delivery.go", "\t\td.from.Requeue()\n", ""},
-		{"delivery.go", "\tv := d.take(", "\tfrom.Ack()\n\tv := d.take("},
+		{"internal/delivery/settle.go", "\tm.from.Ack()\n", ""},
+		{"internal/delivery/settle.go", "\t\tm.from.Requeue()\n", ""},
+		{"internal/delivery/handler.go", "\tclaim, v := m.claim()", "\tfrom.Ack()\n\tclaim, v := m.claim()"},
 	},
 	"no-fence": {
 		{"ledger/transition.go", " and c.token = o.token and c.seq = o.seq", ""},

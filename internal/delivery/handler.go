@@ -1,0 +1,110 @@
+// Package delivery takes a cast through one stay in a slot:
+//
+//	claim -> admit -> try -> commit -> try -> commit -> settle
+//
+// The ledger is written first. The broker is told last, in settle alone.
+package delivery
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/admission"
+	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Handler serves one queue of the ledger. It is safe for concurrent use.
+type Handler struct {
+	Queue *runner.Queue
+	// Home is the broker queue that the casts return to.
+	Home   string
+	Router *Router
+	// Dialect is nil if the queue takes only our own format.
+	Dialect dialect.Server
+	// RequireID makes a dead letter of a message with no id.
+	RequireID bool
+	Admission admission.Policy
+
+	Gate     *admission.Gate
+	Broker   *broker.Client
+	Session  *ledger.Session
+	Shutdown *Shutdown
+}
+
+// Shutdown is the contexts that a stopping consumer ends, in this order.
+type Shutdown struct {
+	// Intake ends first: no further stage starts.
+	Intake context.Context
+	// Stages is the parent of each try's context.
+	Stages context.Context
+	// Writes bounds the commits and publishes that record how the tries ended.
+	Writes context.Context
+}
+
+// A verdict is what is to be done on the broker, now that the ledger is written.
+type verdict struct {
+	action action
+	wait   time.Duration // for handBack
+}
+
+type action int
+
+const (
+	carryOn  action = iota // no verdict yet
+	ack                    // the ledger has all that is left of the cast
+	handBack               // a copy comes again after a wait
+	requeue                // this message comes again at once
+	released               // the cast is free for any consumer to take at once
+)
+
+// busyWait is how soon a cast that someone else is running is looked at again.
+const busyWait = 500 * time.Millisecond
+
+// Handle takes a message from its slot to its settlement.
+func (h *Handler) Handle(from *broker.Delivery, origin wire.Origin) {
+	m := &message{handler: h, from: from, origin: origin, cast: &runner.Cast{Queue: h.Queue}}
+	claim, v := m.claim()
+	if claim != nil {
+		r := &run{handler: h, claim: claim, cast: m.cast, idNotOnBroker: m.idNotOnBroker}
+		v = r.advance()
+	}
+	m.settle(v)
+}
+
+// A Router finds the pipeline for a message's method.
+type Router struct {
+	pipelines map[string]*runner.Pipeline
+	methods   []string
+	dialect   dialect.Server
+}
+
+// NewRouter returns a router among pipelines, by method. server is nil if the queue has no dialect.
+func NewRouter(pipelines map[string]*runner.Pipeline, server dialect.Server) *Router {
+	return &Router{pipelines: pipelines, methods: slices.Sorted(maps.Keys(pipelines)), dialect: server}
+}
+
+// route returns a method's pipeline, or why there is none.
+func (r *Router) route(method string) (*runner.Pipeline, error) {
+	switch {
+	case r.dialect != nil:
+		var err error
+		method, err = r.dialect.Route(method, r.methods)
+		if err != nil {
+			return nil, err
+		}
+	case method == "" && len(r.methods) == 1:
+		method = r.methods[0]
+	}
+	pipeline := r.pipelines[method]
+	if pipeline == nil {
+		return nil, fmt.Errorf("unknown method %q; this consumer has %q", method, r.methods)
+	}
+	return pipeline, nil
+}

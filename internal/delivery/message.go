@@ -1,0 +1,166 @@
+package delivery
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/outage"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// A message is one delivery from the broker, in one slot.
+type message struct {
+	handler *Handler
+	from    *broker.Delivery
+	origin  wire.Origin
+
+	cast   *runner.Cast
+	caller wire.ReplyAddress
+	// idNotOnBroker is set if we gave the cast an id that the broker's message lacks.
+	idNotOnBroker bool
+	// notInLedger is set if the claim failed, so that the ledger may not have the cast at all.
+	notInLedger bool
+}
+
+// claim claims the message's cast. If it cannot, it says what to do with the message instead.
+func (m *message) claim() (*ledger.Claim, verdict) {
+	problem := m.read()
+	content := &m.cast.Message
+	switch {
+	case content.ID == "" && problem == nil:
+		content.ID = wire.NewID()
+		if v := m.republishWithID(); v.action != carryOn {
+			return nil, v
+		}
+	case content.ID == "":
+		content.ID = wire.NewID()
+	case wire.CheckName("the id", content.ID) != nil:
+		content.ID = wire.IDForUnfit(content)
+	}
+
+	// The ledger records the method that the message is routed to, and its first stage.
+	m.cast.Pipeline, _ = m.handler.Router.route(content.Method) // admission reports an unknown method
+	if m.cast.Pipeline != nil {
+		content.Method = m.cast.Pipeline.Method
+		m.cast.At.Stage = m.cast.Pipeline.Rules.Stages[0].Name()
+	}
+	return m.claimInLedger(problem)
+}
+
+// read decodes as much of the message as it can, and returns what is wrong with it.
+func (m *message) read() (problem error) {
+	if m.origin == wire.DialectQueue {
+		m.cast.Message, m.caller, problem = wire.ReadDialect(m.handler.Dialect, &m.from.Publishing)
+	} else {
+		m.cast.Message, m.caller, problem = wire.Read(&m.from.Publishing)
+	}
+	switch {
+	case m.origin == wire.DeadQueue:
+		return fmt.Errorf("RabbitMQ dead-lettered the message; its reason: %v", m.from.Headers["x-first-death-reason"])
+	case m.from.Unreadable != "":
+		return errors.New("the headers cannot be read: " + m.from.Unreadable)
+	case m.cast.Message.ID == "" && m.handler.RequireID:
+		return errors.New("the message has no id, and the queue requires one")
+	}
+	return problem
+}
+
+// republishWithID replaces a message that had no id with a copy that has one,
+// before any stage runs. Otherwise each redelivery would be a new cast.
+func (m *message) republishWithID() verdict {
+	if m.origin == wire.HomeQueue && m.publish(m.copyForHome()) == nil {
+		return verdict{action: ack}
+	}
+	if m.from.Lost() { // it comes again, and is given another id
+		return verdict{action: requeue}
+	}
+	// An unconfirmed copy may yet arrive, so the ledger takes this message under the same id.
+	m.idNotOnBroker = true
+	return verdict{}
+}
+
+// claimInLedger records a new message together with its problem, if it has one, for admission to find.
+func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
+	h := m.handler
+	content := &m.cast.Message
+	arrival := ledger.Arrival{
+		Stage:   m.cast.At.Stage,
+		Reply:   m.caller.ForLedger(),
+		Known:   wire.HasStageHeaders(m.from.Headers),
+		OnlyNew: m.origin == wire.DeadQueue,
+	}
+	for {
+		arrival.Message = content.ForLedger(h.Queue.Name)
+		if problem != nil {
+			arrival.Progress = flow.Progress{Problem: wire.ClipCause(problem.Error())}.Encode()
+		}
+		m.cast.TraceCommit(ledger.Running)
+		claim, err := h.Session.Claim(h.Shutdown.Writes, arrival)
+		if err == nil {
+			return claim, verdict{}
+		}
+		unclaimed, known := errors.AsType[*ledger.Unclaimed](err)
+		switch {
+		case !known:
+			m.notInLedger = true
+			return nil, h.afterLedgerError(m.cast, err)
+		case !unclaimed.Conflict:
+			return nil, m.notOursToRun(unclaimed)
+		case h.Dialect != nil && h.Dialect.Policy().RoutesChange && content.Method != "":
+			content.Method = "" // matches whichever method the first delivery was routed to
+		default:
+			problem = fmt.Errorf("the id %s belongs to another cast, with a different method or body", content.ID)
+			arrival.ReusedID = content.ID
+			content.ID = wire.IDForReused(content)
+		}
+	}
+}
+
+// notOursToRun decides about a message whose cast the ledger knows and would not let us claim.
+func (m *message) notOursToRun(cast *ledger.Unclaimed) verdict {
+	m.cast.At = cast.Position
+	switch {
+	case cast.State.Ended() || cast.State == ledger.Dead:
+		if m.answerLateCaller(cast) != nil {
+			outage.Sleep(m.handler.Shutdown.Intake, busyWait)
+			return verdict{action: requeue}
+		}
+		return verdict{action: ack}
+	case m.origin == wire.DeadQueue: // the ledger has the cast whole, and the sweep sends it again
+		return verdict{action: ack}
+	case cast.State == ledger.Held:
+		return verdict{action: ack}
+	case cast.State == ledger.Running:
+		return verdict{action: handBack, wait: busyWait}
+	}
+	return verdict{action: handBack, wait: max(cast.Wait, time.Millisecond)}
+}
+
+// answerLateCaller replies to a caller that came after the ledger had queued its own replies.
+func (m *message) answerLateCaller(cast *ledger.Unclaimed) error {
+	if m.caller.To == "" || slices.ContainsFunc(wire.AddressesFromLedger(cast.Reply), m.caller.Equal) {
+		return nil
+	}
+	reply, send := m.caller.Reply(m.handler.Dialect, m.cast.Message.ID, wire.AnswerOf(cast.State, cast.Position, cast.Result))
+	if !send {
+		return nil
+	}
+	return m.publish(reply)
+}
+
+// afterLedgerError gives the verdict for a claim or a transition that was not written.
+func (h *Handler) afterLedgerError(cast *runner.Cast, err error) verdict {
+	if h.Shutdown.Writes.Err() != nil || errors.Is(err, ledger.ErrRerun) {
+		return verdict{action: requeue}
+	}
+	cast.Logger().Warn("nothing was committed", zap.Error(err))
+	return verdict{action: handBack, wait: busyWait}
+}

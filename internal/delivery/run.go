@@ -1,0 +1,209 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack/internal/admission"
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// A run is one claim on a cast, from its grant until the cast ends or waits.
+type run struct {
+	handler *Handler
+	claim   *ledger.Claim
+	cast    *runner.Cast
+	// idNotOnBroker is set if the message that brought the cast lacks the cast's id.
+	idNotOnBroker bool
+}
+
+// advance takes the cast as far as it can go, and closes the claim.
+func (r *run) advance() verdict {
+	defer r.claim.Close()
+	r.cast.At = r.claim.Position
+	r.cast.Data = r.claim.Data
+	r.cast.Outputs = r.claim.Outputs
+	r.cast.TraceCommitted(ledger.Running)
+
+	v := r.throughGate(r.admitAndTry)
+	for v.action == carryOn {
+		v = r.throughGate(r.try)
+	}
+	return v
+}
+
+// throughGate runs a step that may call the user's code, once the gate lets it.
+func (r *run) throughGate(step func() verdict) verdict {
+	h := r.handler
+	isolation := flow.IsolationAfter(r.cast.At.Crashes)
+	if h.Gate.Enter(h.Shutdown.Intake, isolation) != nil {
+		return r.commit(r.cast.Rules().Release())
+	}
+	defer h.Gate.Leave(isolation)
+
+	if isolation == flow.Alone {
+		unmarked := r.cast.At
+		if v := r.commit(r.cast.Rules().MarkAlone()); v.action != carryOn {
+			return v
+		}
+		r.cast.At = unmarked
+	}
+	return step()
+}
+
+func (r *run) admitAndTry() verdict {
+	if v := r.admit(); v.action != carryOn {
+		return v
+	}
+	return r.try()
+}
+
+// admit checks what must hold before any stage runs.
+func (r *run) admit() verdict {
+	h := r.handler
+	// For a known cast the ledger's message counts: our copy of it may lack secrets or headers.
+	var unreadable error
+	if !r.claim.New {
+		r.cast.Message, unreadable = wire.FromLedger(r.claim.Message)
+	}
+	var unrouted error
+	r.cast.Pipeline, unrouted = h.Router.route(r.cast.Message.Method)
+
+	if r.claim.Cancel != "" {
+		return r.cancel()
+	}
+	if unreadable != nil {
+		return r.commit(r.cast.Die(unreadable))
+	}
+	if refusal := admission.Refusal(r.cast); refusal != nil {
+		return r.commit(*refusal)
+	}
+	if r.idNotOnBroker { // if a stage ran now, a requeue would make a second cast of the message
+		return r.commit(ledger.Transition{State: ledger.Queued, Position: r.cast.At, Detail: "given an id"})
+	}
+	instead, err := h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast, unrouted)
+	if err != nil {
+		return r.afterLedgerError(err)
+	}
+	if instead != nil {
+		return r.commit(*instead)
+	}
+	return verdict{}
+}
+
+// try runs the current stage once, and commits what follows from it.
+func (r *run) try() verdict {
+	shutdown := r.handler.Shutdown
+	switch {
+	case r.claim.Cancel != "":
+		return r.cancel()
+	case r.cast.Rules().Overdue():
+		return r.commit(r.cast.Expire())
+	case shutdown.Intake.Err() != nil:
+		return r.commit(r.cast.Rules().Release())
+	case r.cast.Transactional():
+		return r.tryInTransaction()
+	}
+	ctx, stopWatching := r.claim.Watch(shutdown.Stages)
+	t, err := r.cast.Try(ctx, nil)
+	stopWatching(nil)
+	if err != nil {
+		return r.afterFailedTry(err)
+	}
+	return r.commit(t)
+}
+
+func (r *run) tryInTransaction() verdict {
+	shutdown := r.handler.Shutdown
+	var t ledger.Transition
+	err := r.claim.Transact(shutdown.Stages, shutdown.Writes, func(ctx context.Context, tx pgx.Tx) (ledger.Transition, error) {
+		var err error
+		t, err = r.cast.Try(ctx, tx)
+		if err == nil {
+			r.cast.TraceCommit(t.State)
+		}
+		return t, err
+	})
+	if err != nil {
+		return r.afterFailedTry(err)
+	}
+	return r.afterCommit(&t)
+}
+
+// afterFailedTry spends an attempt, unless the failure was not the stage's doing.
+func (r *run) afterFailedTry(err error) verdict {
+	if interrupted := r.claim.Interrupted(); interrupted != nil {
+		return r.afterLedgerError(interrupted)
+	}
+	switch {
+	case r.handler.Shutdown.Stages.Err() != nil:
+		return r.commit(r.cast.Rules().Release())
+	case errors.Is(err, ledger.ErrRerun):
+		return verdict{}
+	}
+	return r.commit(r.cast.AfterFailure(err))
+}
+
+func (r *run) cancel() verdict {
+	return r.commit(r.cast.Rules().Cancel(r.claim.Cancel))
+}
+
+// commit writes a transition, and gives the verdict that it calls for.
+func (r *run) commit(t ledger.Transition) verdict {
+	r.cast.TraceCommit(t.State)
+	err := r.claim.Commit(r.handler.Shutdown.Writes, t)
+	switch {
+	case err == nil:
+		return r.afterCommit(&t)
+	case errors.Is(err, ledger.ErrRefused) && t.State != ledger.Dead:
+		return r.commit(r.cast.Die(err))
+	}
+	return r.afterLedgerError(err)
+}
+
+func (r *run) afterCommit(t *ledger.Transition) verdict {
+	r.cast.TraceCommitted(t.State)
+	r.log(t)
+	r.cast.Apply(t)
+	switch {
+	case t.State == ledger.Running:
+		return verdict{}
+	case t.State == ledger.Dead || t.State.Ended():
+		return verdict{action: ack}
+	case t.Event == flow.EventReleased:
+		return verdict{action: released}
+	}
+	return verdict{action: handBack, wait: t.Wait}
+}
+
+// afterLedgerError gives the verdict after a write that did not go as asked.
+func (r *run) afterLedgerError(err error) verdict {
+	switch {
+	case errors.Is(err, ledger.ErrHeld):
+		return verdict{action: ack}
+	case errors.Is(err, ledger.ErrCancelled):
+		return r.cancel()
+	}
+	return r.handler.afterLedgerError(r.cast, err)
+}
+
+func (r *run) log(t *ledger.Transition) {
+	switch t.State {
+	case ledger.Dead:
+		r.cast.Logger().Error("dead letter", zap.Int("attempt", t.Attempt), zap.String("error", t.Error))
+	case ledger.Retrying:
+		r.cast.Logger().Warn("retrying", zap.Int("attempt", t.Attempt), zap.Duration("in", t.Wait), zap.String("error", t.Detail))
+	case ledger.Failed, ledger.Cancelled:
+		r.cast.Logger().Info(string(t.State), zap.String("error", t.Detail))
+	default:
+		if r.cast.Queue.Log.Core().Enabled(zap.DebugLevel) {
+			r.cast.Logger().Debug("committed", zap.String("state", string(t.State)))
+		}
+	}
+}

@@ -1,0 +1,193 @@
+// Package engine puts a consumer together from the other packages, and starts and stops it.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/delivery"
+	"github.com/lateack/lateack/internal/intake"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Config is a checked lateack.Config, with its defaults filled in.
+type Config struct {
+	// Broker.Dial is used for Postgres too.
+	Broker                         broker.Config
+	DatabaseURL                    string
+	Pool                           *pgxpool.Pool
+	Queues                         []Queue
+	DrainTimeout, Lease, Retention time.Duration
+	Log                            *zap.Logger
+	Trace                          runner.Trace
+}
+
+// Engine is the inside of a lateack.Consumer.
+type Engine struct {
+	cfg     Config
+	broker  *broker.Client
+	session *ledger.Session
+	pools   []*intake.Pool
+	// relays run until the last write, since a draining cast may still need the
+	// outbox or have a caller. sweep stops with the intake.
+	relays []func(context.Context)
+	sweep  func(context.Context)
+
+	started                            atomic.Bool
+	shutdown                           delivery.Shutdown
+	stopIntake, stopStages, stopWrites context.CancelCauseFunc
+	aborted                            chan struct{}
+	abortOnce                          sync.Once
+}
+
+// abortGrace is how long cancelled stages get to return and release their claims.
+const abortGrace = 2 * time.Second
+
+var errShutdown = errors.New("the consumer is shutting down")
+
+// New does not connect.
+func New(cfg Config) (*Engine, error) {
+	e := &Engine{cfg: cfg, aborted: make(chan struct{})}
+	e.shutdown.Intake, e.stopIntake = context.WithCancelCause(context.Background())
+	e.shutdown.Writes, e.stopWrites = context.WithCancelCause(context.Background())
+
+	var err error
+	e.broker, err = broker.New(cfg.Broker)
+	if err != nil {
+		return nil, err
+	}
+	queues, err := ledgerQueues(cfg.Queues)
+	if err != nil {
+		return nil, err
+	}
+	served := map[string]ledger.Served{}
+	for _, q := range queues {
+		served[q.name] = q.served()
+	}
+	e.session, err = ledger.NewSession(ledger.SessionConfig{
+		URL:           cfg.DatabaseURL,
+		Pool:          cfg.Pool,
+		Dial:          cfg.Broker.Dial,
+		Lease:         cfg.Lease,
+		Queues:        served,
+		Logger:        cfg.Log,
+		OnPause:       e.setPaused,
+		OnNewerSchema: e.stopIntake,
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.assemble(queues)
+	return e, nil
+}
+
+// setPaused pauses the named queues and resumes the others. A configured name covers all that its dialect made of it.
+func (e *Engine) setPaused(names []string) {
+	for _, pool := range e.pools {
+		for _, q := range pool.Queues {
+			q.SetPaused(slices.Contains(names, q.Name) || slices.Contains(names, pool.Name))
+		}
+	}
+}
+
+// Run is lateack.Consumer.Run.
+func (e *Engine) Run(ctx context.Context) error {
+	if e.started.Swap(true) {
+		return errors.New("a consumer can run only once")
+	}
+	stopWatching := context.AfterFunc(ctx, func() { e.stopIntake(errShutdown) })
+	defer stopWatching()
+	e.shutdown.Stages, e.stopStages = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer e.stopStages(errShutdown)
+	defer e.broker.Close()
+	defer e.session.Close()
+
+	err := e.session.Start(e.shutdown.Intake)
+	if e.shutdown.Intake.Err() != nil {
+		return e.reasonForStopping()
+	}
+	if err != nil {
+		return err
+	}
+	var serving, background sync.WaitGroup
+	for _, pool := range e.pools {
+		serving.Go(func() { pool.Serve(e.shutdown.Intake) })
+	}
+	for _, relay := range e.relays {
+		background.Go(func() { relay(e.shutdown.Writes) })
+	}
+	background.Go(func() { e.sweep(e.shutdown.Intake) })
+
+	<-e.shutdown.Intake.Done()
+	e.drain(&serving)
+	e.stopWrites(errShutdown)
+	background.Wait()
+	return e.reasonForStopping()
+}
+
+// reasonForStopping returns nil if the consumer was asked to stop.
+func (e *Engine) reasonForStopping() error {
+	cause := context.Cause(e.shutdown.Intake)
+	if errors.Is(cause, errShutdown) {
+		return nil
+	}
+	return cause
+}
+
+func (e *Engine) drain(serving *sync.WaitGroup) {
+	log := e.cfg.Log
+	log.Info("draining", zap.Duration("timeout", e.cfg.DrainTimeout))
+	drained := make(chan struct{})
+	go func() {
+		serving.Wait()
+		close(drained)
+	}()
+	select {
+	case <-drained:
+		log.Info("drained")
+		return
+	case <-time.After(e.cfg.DrainTimeout):
+	case <-e.aborted:
+	}
+	log.Warn("cancelling the running stages; their casts go back to the broker")
+	e.stopStages(errShutdown)
+	select {
+	case <-drained:
+	case <-time.After(abortGrace):
+		log.Warn("not waiting for a stage that ignores its context, or for a server that is away")
+	}
+}
+
+// Abort is lateack.Consumer.Abort.
+func (e *Engine) Abort() {
+	e.stopIntake(errShutdown)
+	e.abortOnce.Do(func() { close(e.aborted) })
+}
+
+// Ready is lateack.Consumer.Ready.
+func (e *Engine) Ready() error {
+	if e.shutdown.Intake.Err() != nil {
+		return errShutdown
+	}
+	if !e.session.Healthy() {
+		return errors.New("not in touch with Postgres")
+	}
+	for _, pool := range e.pools {
+		for _, q := range pool.Queues {
+			if !q.Paused() && !q.Consuming() {
+				return fmt.Errorf("not subscribed to the queue %s", q.Name)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/intake"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Queue is a checked lateack.Queue, with its defaults filled in.
+type Queue struct {
+	Name  string
+	Slots int
+	// Pipelines is by method.
+	Pipelines map[string]*runner.Pipeline
+	Bindings  []intake.Binding
+	// Dialect is nil if the queue takes only our own format.
+	Dialect               dialect.Server
+	RequireID             bool
+	DeadLetterExchange    string
+	UnknownWait, JoinWait time.Duration
+}
+
+// A ledgerQueue is one queue of the ledger. A configured queue is one, unless its dialect makes several of it.
+type ledgerQueue struct {
+	name       string
+	home       string // the broker queue that its casts return to
+	sources    []dialect.Source
+	configured *Queue
+}
+
+func ledgerQueues(configured []Queue) ([]*ledgerQueue, error) {
+	var all []*ledgerQueue
+	for i := range configured {
+		q := &configured[i]
+		made, err := q.ledgerQueues()
+		if err != nil {
+			return nil, fmt.Errorf("queue %q: %w", q.Name, err)
+		}
+		for _, next := range made {
+			if findQueue(all, next.name) != nil {
+				return nil, fmt.Errorf("queue %q: %s is listed twice", q.Name, next.name)
+			}
+			all = append(all, next)
+		}
+	}
+	return all, nil
+}
+
+func (q *Queue) ledgerQueues() ([]*ledgerQueue, error) {
+	if q.Dialect == nil {
+		return []*ledgerQueue{{name: q.Name, home: q.Name, configured: q}}, nil
+	}
+	sources, err := q.Dialect.Sources(q.Name, slices.Sorted(maps.Keys(q.Pipelines)))
+	if err != nil {
+		return nil, err
+	}
+	var made []*ledgerQueue
+	for _, source := range sources {
+		fed := findQueue(made, source.CastQueue)
+		if fed == nil {
+			// The dialect's own queue may have other servers, which must not get our copies.
+			fed = &ledgerQueue{name: source.CastQueue, home: "lateack." + source.CastQueue, configured: q}
+			if err := wire.CheckQueueName(fed.home); err != nil {
+				return nil, err
+			}
+			made = append(made, fed)
+		}
+		fed.sources = append(fed.sources, source)
+	}
+	return made, nil
+}
+
+func findQueue(queues []*ledgerQueue, name string) *ledgerQueue {
+	for _, q := range queues {
+		if q.name == name {
+			return q
+		}
+	}
+	return nil
+}
+
+// served describes the queue for the ledger.
+func (q *ledgerQueue) served() ledger.Served {
+	served := ledger.Served{Home: q.home, Slots: q.configured.Slots, Pipelines: map[string][]string{}}
+	for method, pipeline := range q.configured.Pipelines {
+		for _, stage := range pipeline.Rules.Stages {
+			served.Pipelines[method] = append(served.Pipelines[method], stage.Name())
+		}
+	}
+	return served
+}

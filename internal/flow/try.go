@@ -1,0 +1,140 @@
+package flow
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Try is how one run of the cast's current stage went.
+type Try struct {
+	Outcome Outcome
+	// Cause is the text of the outcome's error, with no secrets in it.
+	Cause string
+	Took  time.Duration
+	// Jitter is a random number from 0 to 1, which spreads retries out.
+	Jitter float64
+}
+
+// AfterFailure returns the transition for a try whose work is discarded.
+func (c Cast) AfterFailure(try Try) ledger.Transition {
+	if try.Outcome.Kind == TryAgain && c.Overdue() {
+		return c.Expire(try.Cause)
+	}
+	policy := c.Pipeline.Stages[c.Pipeline.Index(c.At.Stage)].Retry
+	progress := c.Progress()
+	progress.Spent += try.Took
+	c.At.Attempt++
+	// The try returned, so whatever killed the cast's earlier owners was not this stage.
+	c.At.Crashes = 0
+	progress.DeathsAlone = 0
+	c.At.Progress = progress.Encode()
+
+	switch {
+	case try.Outcome.Kind == Fail:
+		return c.Fail(try.Cause)
+	case try.Outcome.Kind == Permanent, policy.exhausted(c.At.Attempt, progress.Spent):
+		return c.Die(try.Cause)
+	}
+	wait := try.Outcome.Wait
+	if wait <= 0 {
+		wait = policy.backoff(c.At.Attempt, try.Jitter)
+	}
+	wait = min(wait, wire.MaxWait)
+	progress.Spent += wait
+	c.At.Progress = progress.Encode()
+	return c.retry(try.Cause, wait)
+}
+
+// AfterSuccess returns the transition for a try whose work is committed. It fails
+// if the stage asked to go to one that does not exist.
+func (c Cast) AfterSuccess(try Try) (ledger.Transition, error) {
+	current := c.Pipeline.Index(c.At.Stage)
+	before := c.Progress()
+	progress := Progress{Spent: before.Spent, Loops: before.Loops}
+	c.At.Stage = c.Pipeline.Stages[current].Name()
+	c.At.Visit++
+	c.At.Crashes = 0
+	c.At.Error = ""
+
+	switch try.Outcome.Kind {
+	case Snooze:
+		return c.snooze(try.Outcome.Wait, progress), nil
+	case Finish:
+		return c.finish(), nil
+	case Goto:
+		target := c.Pipeline.Index(try.Outcome.Stage)
+		if target < 0 || try.Outcome.Stage == "" {
+			return ledger.Transition{}, fmt.Errorf("the stage asked to go to %q, which the pipeline does not have", try.Outcome.Stage)
+		}
+		if target <= current {
+			return c.goBack(current, target, try, progress), nil
+		}
+		return c.goOn(target, progress), nil
+	}
+	next := current + 1
+	if next == len(c.Pipeline.Stages) {
+		return c.finish(), nil
+	}
+	return c.goOn(next, progress), nil
+}
+
+func (c Cast) finish() ledger.Transition {
+	c.At.Progress = ""
+	return ledger.Transition{State: ledger.Done, Position: c.At}
+}
+
+func (c Cast) snooze(wait time.Duration, progress Progress) ledger.Transition {
+	c.At.Progress = progress.Encode()
+	return ledger.Transition{
+		State:    ledger.Queued,
+		Position: c.At,
+		Wait:     c.untilDeadline(min(wait, wire.MaxWait)),
+		FreeKey:  !c.Pipeline.Ordered,
+		Event:    EventSnoozed,
+	}
+}
+
+// goOn continues at once with the stage next. The loops of the stages before it are over.
+func (c Cast) goOn(next int, progress Progress) ledger.Transition {
+	maps.DeleteFunc(progress.Loops, func(stage string, _ Budget) bool { return c.Pipeline.Index(stage) < next })
+	return ledger.Transition{State: ledger.Running, Position: c.enter(next, progress), Event: EventCommitted}
+}
+
+// goBack counts as a failed try of the current stage, so that every loop ends.
+func (c Cast) goBack(current, target int, try Try, progress Progress) ledger.Transition {
+	policy := c.Pipeline.Stages[current].Retry
+	c.At.Attempt++
+	progress.Spent += try.Took
+	t := c.withCause(ledger.Retrying, try.Cause)
+
+	if policy.exhausted(c.At.Attempt, progress.Spent) {
+		t.State = ledger.Dead
+		t.Error = "retries are spent: " + t.Error
+		t.Progress = progress.Encode()
+		return t
+	}
+	t.Wait = c.untilDeadline(policy.backoff(c.At.Attempt, try.Jitter))
+	t.FreeKey = !c.Pipeline.Ordered
+	if progress.Loops == nil {
+		progress.Loops = map[string]Budget{}
+	}
+	progress.Loops[c.At.Stage] = Budget{Attempt: c.At.Attempt, Spent: progress.Spent + t.Wait}
+	c.At.Error = t.Error
+	t.Position = c.enter(target, progress)
+	return t
+}
+
+// enter returns the position at a stage. Its budget is fresh, unless that stage is in a loop.
+func (c Cast) enter(stage int, progress Progress) ledger.Position {
+	at := c.At
+	at.Stage = c.Pipeline.Stages[stage].Name()
+	used := progress.Loops[at.Stage]
+	at.Attempt = used.Attempt
+	progress.Spent = used.Spent
+	at.Progress = progress.Encode()
+	return at
+}

@@ -1,0 +1,55 @@
+package intake
+
+import (
+	"context"
+	"sync"
+)
+
+// A pauseSwitch says whether a queue is paused, and lets goroutines wait for that to change.
+type pauseSwitch struct {
+	mu       sync.Mutex
+	paused   bool
+	changed  context.Context // ends at the next change; nil until someone asks
+	announce context.CancelFunc
+}
+
+// set reports whether it changed anything.
+func (s *pauseSwitch) set(paused bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if paused == s.paused {
+		return false
+	}
+	s.paused = paused
+	if s.changed != nil {
+		s.announce()
+		s.changed = nil
+	}
+	return true
+}
+
+func (s *pauseSwitch) state() (paused bool, changed context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.changed == nil {
+		s.changed, s.announce = context.WithCancel(context.Background())
+	}
+	return s.paused, s.changed
+}
+
+// whileUnpaused calls run again and again until ctx ends, except during a pause.
+// The context that run gets ends when a pause begins.
+func (s *pauseSwitch) whileUnpaused(ctx context.Context, run func(context.Context)) {
+	for ctx.Err() == nil {
+		paused, changed := s.state()
+		untilChange, cancel := context.WithCancel(ctx)
+		stop := context.AfterFunc(changed, cancel)
+		if paused {
+			<-untilChange.Done()
+		} else {
+			run(untilChange)
+		}
+		stop()
+		cancel()
+	}
+}

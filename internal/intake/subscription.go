@@ -1,0 +1,95 @@
+package intake
+
+import (
+	"context"
+
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/outage"
+	"github.com/lateack/lateack/internal/wire"
+)
+
+// A subscription passes one broker queue's deliveries to a pool's slots.
+type subscription struct {
+	pool    *Pool
+	queue   *Queue
+	name    string // on the broker
+	origin  wire.Origin
+	declare func(context.Context) error
+	// inspect is set while the broker queue's settings are still to be looked at.
+	inspect bool
+
+	log     *zap.Logger
+	feed    *broker.Feed
+	trouble *outage.Tracker
+	warned  bool
+}
+
+// run subscribes, again after every loss and every pause, until ctx ends.
+func (s *subscription) run(ctx context.Context) {
+	s.log = s.queue.Log
+	if s.name != s.queue.Name {
+		s.log = s.log.With(zap.String("from", s.name))
+	}
+	s.feed = s.queue.Broker.Feed(s.name, s.pool.Slots)
+	s.trouble = outage.New(s.log, "consuming")
+
+	s.queue.pause.whileUnpaused(ctx, func(unpaused context.Context) {
+		ours, err := s.prepare(unpaused)
+		if ours {
+			s.pool.feeds.Go(func() { s.queue.collectDead(ctx) })
+		}
+		if err == nil {
+			err = s.consume(unpaused)
+		}
+		if err != nil {
+			s.trouble.Wait(unpaused, err)
+		}
+	})
+}
+
+// prepare declares the broker queue, and warns once if its settings can drop work.
+// It reports true the first time that it finds the queue as we declare one, with a dead queue to collect from.
+func (s *subscription) prepare(ctx context.Context) (ours bool, err error) {
+	if err := s.declare(ctx); err != nil || !s.inspect {
+		return false, err
+	}
+	ours, risks, err := s.queue.Broker.Inspect(ctx, s.name)
+	if len(risks) > 0 && !s.warned {
+		s.warned = true
+		s.log.Warn("this queue's settings can drop casts that no consumer has claimed yet", zap.Strings("because", risks))
+	}
+	if err != nil {
+		return false, err
+	}
+	// If someone else declared the home queue and later deletes it, we declare our
+	// own in its place, whose dead queue then needs collecting. So we look again
+	// at each subscription until it is ours.
+	s.inspect = !ours && s.origin == wire.HomeQueue
+	return ours, nil
+}
+
+// consume returns nil when ctx ends, or why the subscription was lost.
+func (s *subscription) consume(ctx context.Context) error {
+	subscribed := false
+	onSubscribed := func() {
+		subscribed = true
+		s.queue.subscribed.Add(1)
+		s.trouble.Over()
+		s.log.Info("consuming", zap.Int("slots", s.pool.Slots))
+	}
+	err := s.feed.Run(ctx, onSubscribed, s.deliver)
+	if subscribed {
+		s.queue.subscribed.Add(-1)
+	}
+	return err
+}
+
+// deliver waits for a slot. If the subscription ends first, the message goes back.
+func (s *subscription) deliver(live context.Context, d *broker.Delivery) {
+	err := s.pool.executor.Go(live, func() { s.queue.Handle(d, s.origin) })
+	if err != nil {
+		d.Requeue()
+	}
+}

@@ -1,0 +1,113 @@
+// Package maintenance is a consumer's background work: relaying the outbox,
+// sweeping and pruning the ledger, and keeping calls alive. Each is a loop
+// around a runOnce, and every consumer runs them all.
+package maintenance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/outage"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Relay publishes the outbox.
+type Relay struct {
+	Session *ledger.Session
+	Broker  *broker.Client
+	// Dialects holds, by queue, those that encode replies.
+	Dialects map[string]dialect.Server
+	Log      *zap.Logger
+
+	refusals *outage.Tracker
+}
+
+// Run relays until ctx ends.
+func (r *Relay) Run(ctx context.Context) {
+	trouble := outage.New(r.Log, "relaying the outbox")
+	for ctx.Err() == nil {
+		next, err := r.runOnce(ctx)
+		if err != nil {
+			trouble.Wait(ctx, err)
+			continue
+		}
+		trouble.Over()
+		select {
+		case <-r.Session.OutboxReady():
+		case <-time.After(next):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// runOnce publishes one batch, and returns how long until more is known to be due.
+func (r *Relay) runOnce(ctx context.Context) (time.Duration, error) {
+	// A row that fails backs off. While the broker is away none is taken, so that they all go at once when it is back.
+	if err := r.Broker.Connect(ctx); err != nil {
+		return 0, err
+	}
+	return r.Session.Relay(ctx, func(rows []ledger.Outgoing) []error {
+		errs := r.publish(ctx, rows)
+		if ctx.Err() == nil && len(rows) > 0 {
+			r.logRefusal(rows, errs)
+		}
+		return errs
+	})
+}
+
+// publish returns an error or nil for each row.
+func (r *Relay) publish(ctx context.Context, rows []ledger.Outgoing) []error {
+	var messages []broker.Message
+	var rowOf []int // for each message
+	for i, row := range rows {
+		for _, message := range r.messagesFor(row) {
+			messages = append(messages, message)
+			rowOf = append(rowOf, i)
+		}
+	}
+	errs := make([]error, len(rows))
+	for n, err := range r.Broker.Publish(ctx, wire.ConfirmTimeout, messages...) {
+		errs[rowOf[n]] = cmp.Or(errs[rowOf[n]], err)
+	}
+	return errs
+}
+
+// messagesFor returns a row's message, or its reply for each caller.
+func (r *Relay) messagesFor(row ledger.Outgoing) []broker.Message {
+	if row.Reply != "" {
+		answer := wire.AnswerOf(row.State, row.Position, row.Body)
+		var replies []broker.Message
+		for _, caller := range wire.AddressesFromLedger(row.Reply) {
+			if reply, send := caller.Reply(r.Dialects[row.Queue], row.ID, answer); send {
+				replies = append(replies, reply)
+			}
+		}
+		return replies
+	}
+	stored, _ := wire.FromLedger(row.Message) // if it is unreadable, the consumer that claims it says so
+	message := stored.ForBroker(row.Home)
+	if row.State != "" {
+		wire.SetStageHeaders(message.Headers, row.Position)
+	}
+	return []broker.Message{message}
+}
+
+func (r *Relay) logRefusal(rows []ledger.Outgoing, errs []error) {
+	if r.refusals == nil {
+		r.refusals = outage.New(r.Log, "publishing from the outbox")
+	}
+	i := slices.IndexFunc(errs, func(err error) bool { return err != nil })
+	if i < 0 {
+		r.refusals.Over()
+		return
+	}
+	r.refusals.Failed(fmt.Errorf("%s of the queue %s: %w", rows[i].ID, rows[i].Queue, errs[i]))
+}

@@ -1,0 +1,112 @@
+package runner
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/payload"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Queue is what the casts of one queue share.
+type Queue struct {
+	Name string
+	// DeadLetterExchange, if set, gets a copy of each dead letter.
+	DeadLetterExchange string
+	Trace              Trace
+	Log                *zap.Logger
+}
+
+// Cast is one cast as of its last committed transition. One goroutine uses it.
+type Cast struct {
+	Queue   *Queue
+	Message wire.Message
+	// Pipeline is nil if this consumer has none for the message's method.
+	Pipeline *Pipeline
+	At       ledger.Position
+	// Data is nil while it is still the message's body.
+	Data, Outputs []byte
+	// After holds the results of the cast's predecessors.
+	After map[string]json.RawMessage
+	// Skipped is how much waiting a dry run has skipped. The cast's clock is that far ahead.
+	Skipped time.Duration
+
+	cache       payload.DecodeCache
+	lastTryTook time.Duration
+}
+
+// Rules returns the cast as the rules see it now.
+func (c *Cast) Rules() flow.Cast {
+	rules := flow.Cast{At: c.At, Deadline: c.Message.Deadline, Now: time.Now().Add(c.Skipped)}
+	if c.Pipeline != nil {
+		rules.Pipeline = &c.Pipeline.Rules
+	}
+	return rules
+}
+
+// Apply brings the cast up to date with a transition that has been committed.
+func (c *Cast) Apply(t *ledger.Transition) {
+	c.At = t.Position
+	if t.Data != nil {
+		c.Data = t.Data
+	}
+	if t.Outputs != nil {
+		c.Outputs = t.Outputs
+	}
+}
+
+// SavedData returns the data that the next stage will see.
+func (c *Cast) SavedData() []byte {
+	if c.Data == nil {
+		return c.Message.Body
+	}
+	return c.Data
+}
+
+// ResolveKey gives the message the key that its pipeline computes, unless it came with one.
+func (c *Cast) ResolveKey() error {
+	if c.Message.Key == "" && c.Pipeline.Key != nil {
+		key, err := c.Pipeline.Key(c.input())
+		c.Message.Key = key
+		if err != nil {
+			return err
+		}
+	}
+	// A message's own key is checked again, because a replayed letter may have died of it.
+	return wire.CheckName("the key", c.Message.Key)
+}
+
+func (c *Cast) input() *Input {
+	in := &Input{
+		Queue:           c.Queue.Name,
+		Message:         &c.Message,
+		Stage:           c.At.Stage,
+		OldestStageName: c.At.Stage,
+		Attempt:         c.At.Attempt + 1,
+		Data:            c.SavedData(),
+		Outputs:         c.Outputs,
+		After:           c.After,
+		Cache:           &c.cache,
+	}
+	// OnDead is also called for a cast at a stage that the pipeline no longer has.
+	if i := c.Pipeline.Rules.Index(c.At.Stage); i >= 0 {
+		in.Stage = c.Pipeline.Rules.Stages[i].Name()
+		in.OldestStageName = c.Pipeline.Rules.Stages[i].OldestName()
+	}
+	return in
+}
+
+// CauseOf returns an error's text as it may be stored and logged.
+func (c *Cast) CauseOf(err error) string {
+	return c.Message.Redact(fmt.Sprint(err)) // fmt survives an Error method that panics
+}
+
+// Logger returns the queue's logger, with fields that name the cast.
+func (c *Cast) Logger() *zap.Logger {
+	return c.Queue.Log.With(zap.String("id", c.Message.ID), zap.String("method", c.Message.Method), zap.String("stage", c.At.Stage))
+}

@@ -1,0 +1,54 @@
+// Package runner calls the user's code for one cast, and turns what that did into
+// a whole transition, follow-ups included. It writes nothing: a consumer commits
+// the transition to the ledger, and a dry run only remembers it.
+package runner
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/payload"
+	"github.com/lateack/lateack/internal/wire"
+)
+
+// Pipeline is a checked lateack.Pipeline with its data type erased.
+type Pipeline struct {
+	Method string
+	Rules  flow.Pipeline
+	// Handlers has an element for each of Rules.Stages.
+	Handlers []Handler
+	// Key and OnDead are nil if the pipeline has none.
+	Key    func(*Input) (string, error)
+	OnDead func(in *Input, cause error) ([]wire.Draft, error)
+}
+
+// Handler is the user's code for one stage.
+type Handler struct {
+	// Run gets a transaction only if the handler is Transactional.
+	Run           func(context.Context, pgx.Tx, *Input) (Effects, error)
+	Transactional bool
+	Timeout       time.Duration
+}
+
+// Input is a cast as a handler is to see it, with its data still encoded.
+type Input struct {
+	Queue   string
+	Message *wire.Message
+	// Stage is the stage's name today, and OldestStageName the one in its idempotency key.
+	Stage, OldestStageName string
+	// Attempt numbers the try, from 1.
+	Attempt       int
+	Data, Outputs []byte
+	After         map[string]json.RawMessage
+	Cache         *payload.DecodeCache
+}
+
+// Effects is what a handler did. What it left alone is nil.
+type Effects struct {
+	Data, Outputs, Result []byte
+	Emits                 []wire.Draft
+}

@@ -1,0 +1,58 @@
+package wire
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/binary"
+	"encoding/hex"
+	"strconv"
+	"time"
+)
+
+var idDigits = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
+
+// NewID returns the time in milliseconds and 80 random bits. Ids that sort by
+// age keep the ledger's writes to one end of its index, however large that is.
+func NewID() string {
+	var id [16]byte
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixMilli())<<16)
+	_, _ = rand.Read(id[6:]) // never fails
+	return idDigits.EncodeToString(id[:])
+}
+
+// The formulas below are part of the stored format. A cast that is in flight
+// during an upgrade must get the same values from both releases.
+
+// IdempotencyKey is the same for every try of one stage of one cast. stage is the stage's oldest name.
+func IdempotencyKey(queue, id, stage string) string {
+	return hash("key", queue, id, stage)
+}
+
+// FollowUpID is the default id of the nth follow-up, from 0, that a cast emits
+// after visit committed runs. stage is the stage's oldest name, or empty for OnDead.
+func FollowUpID(queue, parent, stage string, visit, n int) string {
+	return hash("follow-up", queue, parent, stage, strconv.Itoa(visit), strconv.Itoa(n))
+}
+
+// IDForUnfit is the id of the dead letter of a message whose own id the ledger could not keep.
+func IDForUnfit(m *Message) string {
+	return hash("letter", m.ID, string(m.Body))
+}
+
+// IDForReused is the id of the dead letter of a message whose own id belongs to another cast.
+func IDForReused(m *Message) string {
+	return hash("letter", m.ID, m.Method, string(m.Body))
+}
+
+// hash puts each part's length before it, so that no two lists give the same text.
+func hash(parts ...string) string {
+	var text []byte
+	for _, part := range parts {
+		text = strconv.AppendInt(text, int64(len(part)), 10)
+		text = append(text, ':')
+		text = append(text, part...)
+	}
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,89 @@
+package wire
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// The limits of a message. Sizes are in bytes.
+const (
+	// MaxDataSize bounds, each by itself, a body, saved data, outputs, a result and a list of predecessors.
+	MaxDataSize = 4 << 20
+	// MaxNameSize bounds an id, a key, a group, a method and a stage's name.
+	MaxNameSize = 255
+	// MaxWait bounds a delay or a backoff, which keeps sums of waits and due times in range.
+	MaxWait = 10 * 365 * 24 * time.Hour
+
+	maxQueueName   = 200      // leaves room in AMQP's 255 for the retry and dead suffixes
+	maxMetaSize    = 64 << 10 // of a message's headers, as JSON
+	maxCauseSize   = 8 << 10
+	maxSummarySize = 300
+)
+
+// CheckName reports why AMQP or Postgres could not keep a name as it is.
+func CheckName(what, name string) error { return checkText(what, name, MaxNameSize) }
+
+// RequireName is [CheckName] for a name that cannot be empty.
+func RequireName(what, name string) error {
+	if name == "" {
+		return fmt.Errorf("%s is empty", what)
+	}
+	return CheckName(what, name)
+}
+
+// CheckQueueName reports why a queue could not have a name.
+func CheckQueueName(name string) error {
+	const what = "the queue's name"
+	switch {
+	case name == "":
+		return fmt.Errorf("%s is empty", what)
+	case strings.HasPrefix(name, "amq."):
+		return fmt.Errorf("%s %q starts with amq., which RabbitMQ reserves", what, name)
+	}
+	return checkText(what, name, maxQueueName)
+}
+
+// CheckDataSize reports a size over [MaxDataSize].
+func CheckDataSize(what string, size int) error { return checkSize(what, size, MaxDataSize) }
+
+func checkText(what, text string, limit int) error {
+	switch {
+	case len(text) > limit:
+		return checkSize(what, len(text), limit)
+	case !utf8.ValidString(text):
+		return fmt.Errorf("%s %q is not valid UTF-8", what, text)
+	case strings.ContainsFunc(text, unicode.IsControl):
+		return fmt.Errorf("%s %q contains a control character", what, text)
+	}
+	return nil
+}
+
+func checkSize(what string, size, limit int) error {
+	if size > limit {
+		return fmt.Errorf("%s is %d bytes; the limit is %d", what, size, limit)
+	}
+	return nil
+}
+
+// ClipCause makes an error's text fit for the ledger.
+func ClipCause(cause string) string { return clip(cause, maxCauseSize) }
+
+// Summary is the start of a cause's first line, for a header or a history.
+func Summary(cause string) string {
+	line, _, _ := strings.Cut(cause, "\n")
+	return clip(line, maxSummarySize)
+}
+
+func clipName(name string) string { return clip(name, MaxNameSize) }
+
+// clip makes any text fit for Postgres, in about limit bytes.
+func clip(text string, limit int) string {
+	if len(text) > limit {
+		text = text[:limit] + "…"
+	}
+	text = strings.ReplaceAll(text, "\x00", "\uFFFD")
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

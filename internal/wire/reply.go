@@ -1,0 +1,118 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/payload"
+	"github.com/lateack/lateack/ledger"
+)
+
+// A ReplyAddress is where a caller waits. To is empty if nobody does. Its JSON is part of the stored format.
+type ReplyAddress struct {
+	To          string        `json:"to"`
+	Correlation []byte        `json:"correlation,omitempty"` // need not be text
+	InDialect   bool          `json:"dialect,omitempty"`
+	Heartbeat   time.Duration `json:"heartbeat,omitempty"`
+}
+
+func addressOf(caller dialect.Caller, inDialect bool) ReplyAddress {
+	if RequireName("the reply queue", caller.To) != nil {
+		return ReplyAddress{}
+	}
+	return ReplyAddress{
+		To:          caller.To,
+		Correlation: []byte(caller.CorrelationID),
+		InDialect:   inDialect,
+		Heartbeat:   caller.Heartbeat,
+	}
+}
+
+// Equal reports whether two addresses are those of one call.
+func (a ReplyAddress) Equal(b ReplyAddress) bool {
+	return a.To == b.To && bytes.Equal(a.Correlation, b.Correlation)
+}
+
+// ForLedger returns the address as one line, or "" if nobody waits.
+func (a ReplyAddress) ForLedger() string {
+	if a.To == "" {
+		return ""
+	}
+	line, _ := json.Marshal(a) // every field encodes
+	return string(line)
+}
+
+// AddressesFromLedger decodes a cast's callers, one a line. The ledger keeps only
+// the end of a long list, so it skips a first line that was cut short.
+func AddressesFromLedger(callers string) []ReplyAddress {
+	var addresses []ReplyAddress
+	for line := range strings.Lines(callers) {
+		var a ReplyAddress
+		if json.Unmarshal([]byte(line), &a) == nil && a.To != "" {
+			addresses = append(addresses, a)
+		}
+	}
+	return addresses
+}
+
+// AnswerOf says what a cast has come to.
+func AnswerOf(state ledger.State, at ledger.Position, result []byte) dialect.Answer {
+	return dialect.Answer{
+		State:   state,
+		Stage:   at.Stage,
+		Attempt: at.Attempt,
+		Cause:   at.Error,
+		Expired: state == ledger.Failed && strings.HasPrefix(at.Error, "the cast's deadline passed"),
+		Result:  result,
+	}
+}
+
+// failureBody is the body of a reply, in our own format, for a cast that is not done.
+type failureBody struct {
+	State ledger.State `json:"state"`
+	Stage string       `json:"stage"`
+	Cause string       `json:"error"`
+}
+
+// Reply encodes an answer about the cast id. server is the dialect of the cast's
+// queue, or nil. send is false if that dialect leaves its caller unanswered.
+func (a ReplyAddress) Reply(server dialect.Server, id string, answer dialect.Answer) (reply broker.Message, send bool) {
+	reply.RoutingKey = a.To
+	if a.InDialect && server != nil {
+		caller := dialect.Caller{To: a.To, CorrelationID: string(a.Correlation), Heartbeat: a.Heartbeat}
+		reply.Publishing, send = server.Reply(caller, answer)
+		return reply, send
+	}
+	reply.Publishing = amqp.Publishing{
+		MessageId:     id,
+		CorrelationId: string(a.Correlation),
+		ContentType:   jsonType,
+		Headers:       amqp.Table{stateHeader: string(answer.State)},
+		Body:          answer.ResultOrNull(),
+	}
+	if answer.State != ledger.Done {
+		SetStageHeaders(reply.Headers, ledger.Position{Stage: answer.Stage, Attempt: answer.Attempt, Error: answer.Cause})
+		reply.Body, _ = payload.Marshal(failureBody{answer.State, answer.Stage, answer.Cause}) // strings always encode
+	}
+	return reply, true
+}
+
+// ReadReply decodes a reply in our own format. One with no state, as another RPC
+// server sends it, is taken for a result.
+func ReadReply(reply *amqp.Delivery) dialect.Answer {
+	state, ok := reply.Headers[stateHeader].(string)
+	if !ok || state == string(ledger.Done) {
+		return dialect.Answer{State: ledger.Done, Result: reply.Body}
+	}
+	var failure failureBody
+	if json.Unmarshal(reply.Body, &failure) != nil {
+		failure.Cause = string(reply.Body)
+	}
+	return dialect.Answer{State: ledger.State(state), Stage: failure.Stage, Cause: failure.Cause}
+}
