@@ -51,6 +51,7 @@ type cliRig struct {
 	*testenv.Env
 	t                  *testing.T
 	queue, dir, config string
+	ledger             *ledger.Ledger
 }
 
 func cliNew(t *testing.T, settings ...string) *cliRig {
@@ -58,6 +59,12 @@ func cliNew(t *testing.T, settings ...string) *cliRig {
 	r := &cliRig{Env: testenv.New(t), t: t, dir: t.TempDir()}
 	r.queue = r.Queue("cli")
 	r.config = r.write("lateack.yaml", fmt.Sprintf(cliConfig, r.queue, r.dir, strings.Join(settings, "\n")))
+	var err error
+	r.ledger, err = ledger.Open(r.DatabaseURL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(r.ledger.Close)
 	return r
 }
 
@@ -96,12 +103,11 @@ func (r *cliRig) consumer(args ...string) *testenv.Process {
 func (r *cliRig) serve() *testenv.Process { return r.consumer("run", "--config", r.config).Start() }
 
 // await waits until the ledger has n casts in a state.
-func (r *cliRig) await(n int, state string) {
+func (r *cliRig) await(n int, state ledger.State) {
 	r.t.Helper()
 	testenv.Eventually(r.t, fmt.Sprintf("%d casts to be %s", n, state), func() bool {
-		var got int
-		err := r.DB.QueryRow(r.t.Context(), `select count(*) from lateack.casts where state = $1`, state).Scan(&got)
-		return err == nil && got == n
+		casts, err := listCasts(r.t.Context(), r.ledger, ledger.Filter{State: state})
+		return err == nil && len(casts) == n // the consumer may not have made the ledger yet
 	})
 }
 

@@ -104,7 +104,7 @@ func TestFaultALockedRowDelaysOnlyItsCast(t *testing.T) {
 	testenv.Eventually(t, "the stage's transaction to be given up", func() bool {
 		return r.number(`select count(*) from pg_stat_activity where datname = current_database() and application_name like 'lateack % %'`) == 0
 	})
-	equal(t, "casts still running", r.number(`select count(*) from lateack.casts where state = 'running'`), 2)
+	equal(t, "casts still running", r.countIn(ledger.Running), 2)
 	r.must(lock.Rollback(t.Context()))
 	r.done("plain", "tx")
 	equal(t, "runs of the plain stage", runs.get("plain in plain"), 1)
@@ -173,7 +173,7 @@ func TestFaultIdleSessionTimeout(t *testing.T) {
 	r.cast(lateack.Message{ID: "a"}, lateack.Message{ID: "a"}) // the copy keeps asking whether the owner lives
 	r.await("a", ledger.Running)
 	testenv.Eventually(t, "the stage to outlast the timeout and the lease", func() bool {
-		return r.number(`select count(*) from lateack.casts where created_at < now() - interval '5 s'`) == 1
+		return r.databaseTime().Sub(r.get("a").CreatedAt) > 5*time.Second
 	})
 	close(gate)
 	r.done("a")

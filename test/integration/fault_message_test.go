@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -125,7 +126,7 @@ func TestFaultOddMessages(t *testing.T) {
 	stop := r.run(cfg)
 	r.done(ids...)
 	testenv.Eventually(t, "every message to settle", func() bool {
-		return r.number(`select count(*) from lateack.casts where state in ('done', 'dead')`) >= total
+		return r.countIn(ledger.Done)+r.countIn(ledger.Dead) >= total
 	})
 	testenv.Eventually(t, "a copy of each dead letter", func() bool { return r.number(`select count(*) from lateack.outbox`) == 0 })
 	r.drained(stop)
@@ -133,19 +134,21 @@ func TestFaultOddMessages(t *testing.T) {
 	equal(t, "copies of dead letters", r.Ready(tap) >= dead, true)
 	equal(t, "copies that the second routing key got", r.Ready(bystander), 1)
 	equal(t, "lost subscriptions", fmt.Sprint(warnings.FilterMessageSnippet("consuming").All()), "[]")
+	casts := r.casts(ledger.Filter{Queue: r.queue, Whole: true})
 	for name, m := range odd {
-		var id string
-		r.must(r.DB.QueryRow(t.Context(), `select id from lateack.casts where id = $1 or id = $2 or body = $3`,
-			name, strings.ToValidUTF8(strings.ReplaceAll(m.MessageId, "\x00", ""), ""), bodies[name]).Scan(&id))
-		c, err := r.ledger.Get(t.Context(), r.queue, id)
-		r.must(err)
-		if m.cause == "" && (c.State != ledger.Done || runs.get(id) != 1) || m.cause != "" && (c.State != ledger.Dead || !strings.Contains(c.Error, m.cause)) {
-			t.Errorf("%s: %s after %d runs: %.200s", name, c.State, runs.get(id), c.Error)
+		cleanedID := strings.ToValidUTF8(strings.ReplaceAll(m.MessageId, "\x00", ""), "")
+		i := slices.IndexFunc(casts, func(c ledger.Cast) bool {
+			return c.ID == name || c.ID == cleanedID || bytes.Equal(arrivedBody(c), bodies[name])
+		})
+		if i < 0 {
+			t.Fatalf("%s: the ledger has no such cast", name)
+		}
+		c := casts[i]
+		if m.cause == "" && (c.State != ledger.Done || runs.get(c.ID) != 1) || m.cause != "" && (c.State != ledger.Dead || !strings.Contains(c.Error, m.cause)) {
+			t.Errorf("%s: %s after %d runs: %.200s", name, c.State, runs.get(c.ID), c.Error)
 		}
 		if c.State == ledger.Dead {
-			var body []byte
-			r.must(r.DB.QueryRow(t.Context(), `select body from lateack.casts where id = $1`, id).Scan(&body))
-			equal(t, name+" is whole", bytes.Equal(body, bodies[name]), true)
+			equal(t, name+" is whole", bytes.Equal(arrivedBody(c), bodies[name]), true)
 		}
 	}
 }
@@ -173,7 +176,7 @@ func TestFaultEqualMessagesWithNoIDAreTwoCasts(t *testing.T) {
 	}
 	r.awaitCount(2, ledger.Done)
 	r.drained(stop)
-	equal(t, "casts", r.number(`select count(*) from lateack.casts`), 2)
+	equal(t, "casts", r.count(ledger.Filter{}), 2)
 }
 
 // If the message ran as it is, a restart would bring it back with no id, to become a second cast.
@@ -191,5 +194,5 @@ func TestFaultAMessageWhoseNewIDIsNotConfirmedRunsOnce(t *testing.T) {
 	r.cast(lateack.Message{ID: "last"})
 	r.done("last")
 	r.drained(stop)
-	equal(t, "casts", r.number(`select count(*) from lateack.casts`), 2)
+	equal(t, "casts", r.count(ledger.Filter{}), 2)
 }

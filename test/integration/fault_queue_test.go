@@ -158,7 +158,9 @@ func TestFaultAFullQueueHoldsNoRetryBack(t *testing.T) {
 	// With no confirm, because on a slow machine the copy may have filled the queue already.
 	r.must(r.Channel().Publish("", r.queue, false, false, amqp.Publishing{MessageId: "fills the queue", Body: []byte("1")}))
 	testenv.Eventually(t, "the copy to be overdue", func() bool {
-		return r.number(`select count(*) from lateack.casts where id = 'late' and (state = 'done' or due_at < now() - interval '500 ms')`) == 1
+		overdue := r.databaseTime().Add(-500 * time.Millisecond)
+		late := r.get("late")
+		return late.State == ledger.Done || !late.DueAt.IsZero() && late.DueAt.Before(overdue)
 	})
 	close(gate)
 	r.done("late", "takes the slot")
@@ -217,11 +219,12 @@ func TestFaultAJammedDelayQueueHoldsNoCastBack(t *testing.T) {
 	r := faultNew(t)
 	cfg := r.local(40, faultNap[any](2*time.Second-time.Millisecond))
 	stop, ids := r.run(cfg), r.castPlain("before", 40)
-	testenv.Eventually(t, "every cast to have napped", func() bool { return r.number(`select count(*) from lateack.casts where visit > 0`) == 40 })
+	testenv.Eventually(t, "every cast to have napped", func() bool { return r.countWithEvent("snoozed") == 40 })
 	stop()
 	r.delete(r.queue)
 	testenv.Eventually(t, "the copies to be overdue", func() bool {
-		return r.number(`select count(*) from lateack.casts where due_at > now() - interval '500 ms'`) == 0
+		overdue := r.databaseTime().Add(-500 * time.Millisecond)
+		return r.countWhere(ledger.Filter{}, func(c ledger.Cast) bool { return c.DueAt.After(overdue) }) == 0
 	})
 	r.run(cfg)
 	r.done(append(ids, r.castPlain("after", 2)...)...)

@@ -20,6 +20,7 @@ import (
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/tools/faultproxy"
 	"github.com/lateack/lateack/internal/tools/testenv"
+	"github.com/lateack/lateack/ledger"
 )
 
 const (
@@ -127,14 +128,20 @@ func (r *faultRig) castPlain(prefix string, n int) (ids []string) {
 func (r *faultRig) done(ids ...string) {
 	r.t.Helper()
 	testenv.Eventually(r.t, fmt.Sprint("the casts ", ids, " to be done"), func() bool {
-		var done int
-		var dead string
-		err := r.DB.QueryRow(r.t.Context(), `select count(*) filter (where state = 'done'), coalesce(max(id || ': ' || error) filter (where state = 'dead'), '')
-			from lateack.casts where id = any($1)`, ids).Scan(&done, &dead)
-		if dead != "" {
-			r.t.Fatal("a dead letter, ", dead)
+		casts, err := listCasts(r.t.Context(), r.ledger, ledger.Filter{IDs: ids})
+		if err != nil {
+			return false // the pool may have connections from before an outage
 		}
-		return err == nil && done == len(ids) // the pool may have connections from before an outage
+		done := 0
+		for _, c := range casts {
+			switch c.State {
+			case ledger.Done:
+				done++
+			case ledger.Dead:
+				r.t.Fatalf("a dead letter, %s: %s", c.ID, c.Error)
+			}
+		}
+		return done == len(ids)
 	})
 }
 
@@ -207,7 +214,8 @@ func faultNap[T any](wait time.Duration) lateack.Stage[T] {
 func (r *faultRig) deferred(id string) {
 	r.t.Helper()
 	testenv.Eventually(r.t, "the cast "+id+" to be deferred", func() bool {
-		return r.number(`select count(*) from lateack.casts where id = $1 and state in ('queued', 'done')`, id) == 1
+		casts := r.casts(ledger.Filter{IDs: []string{id}})
+		return len(casts) == 1 && (casts[0].State == ledger.Queued || casts[0].State == ledger.Done)
 	})
 }
 

@@ -120,7 +120,7 @@ func TestFaultACastThatKillsItsProcessIsQuarantined(t *testing.T) {
 			}
 			w = r.launch("w")
 		}
-		return r.number(`select count(*) from lateack.casts where state = 'dead'`) > 0
+		return r.count(ledger.Filter{State: ledger.Dead}) > 0
 	})
 	killer := r.await("killer", ledger.Dead)
 	equal(t, "deaths", deaths, 5)
@@ -137,7 +137,7 @@ func TestFaultACastThatKillsItsProcessOutsideAStageIsQuarantined(t *testing.T) {
 		if w.Exited() {
 			deaths, w = deaths+1, r.launch("w")
 		}
-		return r.number(`select count(*) from lateack.casts where state = 'dead'`) > 0
+		return r.count(ledger.Filter{State: ledger.Dead}) > 0
 	})
 	equal(t, "deaths", deaths, 6)
 }

@@ -35,9 +35,10 @@ func TestFollowUpsCommitWithTheirStage(t *testing.T) {
 	})))
 	r.cast(lateack.Message{ID: "p", Method: "parent", Group: "g"})
 	r.awaitCount(2, ledger.Done)
-	equal(t, "children", r.number(`select count(*) from lateack.casts where queue = $1 and result = '["p","g",2]'`, r.queue), 1)
+	isChild := func(c ledger.Cast) bool { return string(c.Result) == `["p","g",2]` }
+	equal(t, "children", r.countWhere(ledger.Filter{Queue: r.queue, Whole: true}, isChild), 1)
 	testenv.Eventually(t, "the ledger to let go of the cast that nobody here serves", func() bool {
-		return r.number(`select count(*) from lateack.casts`) == 2
+		return r.count(ledger.Filter{}) == 2
 	})
 	d, _, err := r.Channel().Get(elsewhere, true)
 	r.must(err)
@@ -219,7 +220,8 @@ func TestOnDeadEmitsOnceACast(t *testing.T) {
 		}
 		return len(deaths) == 2
 	})
-	equal(t, "casts", r.number(`select count(*) from lateack.casts where grp is distinct from 'replayed false'`), 2)
+	notAFirstFollowUp := func(c ledger.Cast) bool { return c.Group != "replayed false" }
+	equal(t, "casts", r.countWhere(ledger.Filter{}, notAFirstFollowUp), 2)
 }
 
 func TestCallsSeeEveryEnding(t *testing.T) {

@@ -197,7 +197,7 @@ func TestRandomGraphsWakeEachCastOnce(t *testing.T) {
 				r.must(err)
 			}
 			testenv.Eventually(t, "every cast to end", func() bool {
-				return r.number(`select count(*) from lateack.casts where ended_at is not null`) == size
+				return r.countWhere(ledger.Filter{}, func(c ledger.Cast) bool { return c.State.Ended() }) == size
 			})
 
 			mu.Lock()
@@ -229,6 +229,6 @@ func TestADelayedJoinKeepsItsPredecessorsFromRetention(t *testing.T) {
 	r.await("early", ledger.Done)
 	_, err := r.pub.Call(t.Context(), lateack.Message{ID: "later"})
 	r.must(err)
-	testenv.Eventually(t, "a later cast to be pruned", func() bool { return r.number(`select count(*) from lateack.casts where id = 'later'`) == 0 })
-	equal(t, "predecessors kept", r.number(`select count(*) from lateack.casts where id = 'early'`), 1)
+	testenv.Eventually(t, "a later cast to be pruned", func() bool { return r.count(ledger.Filter{IDs: []string{"later"}}) == 0 })
+	equal(t, "predecessors kept", r.count(ledger.Filter{IDs: []string{"early"}}), 1)
 }

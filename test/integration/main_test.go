@@ -3,6 +3,7 @@ package integration_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -107,9 +108,100 @@ func (r *rig) await(id string, state ledger.State) (c ledger.Cast) {
 // awaitCount waits until n of the queue's casts are in a state.
 func (r *rig) awaitCount(n int, state ledger.State) {
 	r.t.Helper()
-	testenv.Eventually(r.t, "the casts to be "+string(state), func() bool {
-		return r.number(`select count(*) from lateack.casts where queue = $1 and state = $2`, r.queue, state) == n
+	testenv.Eventually(r.t, "the casts to be "+string(state), func() bool { return r.countIn(state) == n })
+}
+
+// listCasts collects the casts that match a filter. It is for waits that have to
+// outlast an error, such as a database that has no ledger yet.
+func listCasts(ctx context.Context, l *ledger.Ledger, filter ledger.Filter) ([]ledger.Cast, error) {
+	var casts []ledger.Cast
+	for c, err := range l.List(ctx, filter) {
+		if err != nil {
+			return nil, err
+		}
+		casts = append(casts, c)
+	}
+	return casts, nil
+}
+
+// casts returns the casts that match a filter, of every queue unless it names one.
+func (r *rig) casts(filter ledger.Filter) []ledger.Cast {
+	r.t.Helper()
+	casts, err := listCasts(r.t.Context(), r.ledger, filter)
+	r.must(err)
+	return casts
+}
+
+func (r *rig) count(filter ledger.Filter) int {
+	r.t.Helper()
+	return len(r.casts(filter))
+}
+
+// countWhere counts the casts that match a filter and pass a further test.
+func (r *rig) countWhere(filter ledger.Filter, passes func(ledger.Cast) bool) int {
+	r.t.Helper()
+	n := 0
+	for _, c := range r.casts(filter) {
+		if passes(c) {
+			n++
+		}
+	}
+	return n
+}
+
+// countIn counts the queue's casts that are in a state.
+func (r *rig) countIn(state ledger.State) int {
+	r.t.Helper()
+	if state.Ended() {
+		return r.count(ledger.Filter{Queue: r.queue, State: state})
+	}
+	// Some tests poll for thousands of waiting casts, and List would work out what each waits for.
+	queues, err := r.ledger.Status(r.t.Context())
+	r.must(err)
+	n := 0
+	for _, queue := range queues {
+		for _, count := range queue.Counts {
+			if queue.Queue == r.queue && count.State == state {
+				n += count.Casts
+			}
+		}
+	}
+	return n
+}
+
+// countWithEvent counts the casts whose history has an event.
+func (r *rig) countWithEvent(event string) int {
+	r.t.Helper()
+	return r.countWhere(ledger.Filter{Whole: true}, func(c ledger.Cast) bool {
+		return slices.ContainsFunc(c.History, func(e ledger.Entry) bool { return e.Event == event })
 	})
+}
+
+// get returns a cast of the queue, which the ledger must have.
+func (r *rig) get(id string) ledger.Cast {
+	r.t.Helper()
+	c, err := r.ledger.Get(r.t.Context(), r.queue, id)
+	r.must(err)
+	return c
+}
+
+// arrivedBody returns the message of an unfinished cast that was read whole, as it arrived.
+func arrivedBody(c ledger.Cast) []byte {
+	switch {
+	case c.Body != nil:
+		return c.Body
+	case c.Data != nil:
+		return c.Data
+	default:
+		return c.RawData
+	}
+}
+
+// databaseTime reads the clock that the ledger's times come from.
+func (r *rig) databaseTime() (now time.Time) {
+	r.t.Helper()
+	r.must(r.DB.QueryRow(r.t.Context(), `select now()`).Scan(&now))
+	return now
 }
 
 func (r *rig) number(query string, args ...any) (n int) {

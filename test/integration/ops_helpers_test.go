@@ -30,7 +30,7 @@ type opsFaults = map[string]func(*anyCast) error
 
 func opsNew(t *testing.T) *opsRig {
 	r := &opsRig{rig: newRig(t)}
-	r.cli = &cliRig{Env: r.Env, t: t, queue: r.queue, dir: t.TempDir()}
+	r.cli = &cliRig{Env: r.Env, t: t, queue: r.queue, dir: t.TempDir(), ledger: r.ledger}
 	r.breakAt(nil)
 	return r
 }
@@ -89,15 +89,6 @@ func (r *opsRig) want(line string, code int, texts ...string) testenv.Result {
 	return result
 }
 
-func (r *opsRig) in(state ledger.State) int {
-	return r.number(`select count(*) from lateack.casts where state = $1`, state)
-}
-
-// replayed counts the casts whose history has a replay.
-func (r *opsRig) replayed() int {
-	return r.number(`select count(*) from lateack.casts where history::text like '%replayed%'`)
-}
-
 func opsEvents(c ledger.Cast) string {
 	var events []string
 	for _, e := range c.History {
@@ -120,5 +111,5 @@ func opsSize(t testing.TB, variable string, usual int) int {
 
 func (r *opsRig) awaitAtLeast(n int, state ledger.State) {
 	r.t.Helper()
-	testenv.Eventually(r.t, fmt.Sprint(n, " casts to be ", state), func() bool { return r.in(state) >= n })
+	testenv.Eventually(r.t, fmt.Sprint(n, " casts to be ", state), func() bool { return r.countIn(state) >= n })
 }

@@ -21,7 +21,7 @@ func TestOpsReplayStopsAndSaysWhy(t *testing.T) {
 	r.breakAt(opsFaults{"charge": opsDown})
 	r.serve(lateack.Retry{Initial: time.Hour})
 	r.want("dead replay --all --limit 30", 1, "replayed 5 dead letters", "at stage charge: the bank is down", "with --limit 25")
-	equal(t, "letters replayed", r.replayed(), 5)
+	equal(t, "letters replayed", r.countWithEvent("replayed"), 5)
 
 	r.want("dead replay --all --force --json", 0, `{"replayed":35}`)
 	r.awaitCount(40, ledger.Retrying)
@@ -52,7 +52,7 @@ func TestOpsInterruptedReplayContinues(t *testing.T) {
 	began := time.Now()
 	r.awaitAtLeast(7, ledger.Done)
 	replay.Signal(os.Interrupt)
-	code, sent := replay.Wait(), r.replayed()
+	code, sent := replay.Wait(), r.countWithEvent("replayed")
 	cliWant(t, testenv.Result{Code: code, Stdout: replay.Stdout(), Stderr: replay.Stderr()}, 1,
 		fmt.Sprintf("replayed %d dead letters", sent), "interrupted", fmt.Sprint(n-sent, " letters not sent"))
 	if most := 1 + 10*time.Since(began).Seconds(); float64(sent) > most {
@@ -72,7 +72,7 @@ func TestOpsInterruptedReplayContinues(t *testing.T) {
 func TestOpsReplayElsewhereOrWithOtherData(t *testing.T) {
 	r, _ := opsWithLetters(t, 3)
 	r.want("dead replay order-0 --from pay", 1, `no stage "pay"`, "reserve")
-	equal(t, "letters replayed", r.replayed(), 0)
+	equal(t, "letters replayed", r.countWithEvent("replayed"), 0)
 
 	r.want("dead replay order-0 --from reserve", 0)
 	r.want("dead replay order-1 --from notify", 0)

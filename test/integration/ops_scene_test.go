@@ -123,7 +123,7 @@ func TestOpsFilters(t *testing.T) {
 	}
 	r.want("dead discard --until 1d", 2, "--yes")
 	r.want("dead discard --until 1d --yes", 0, "discarded 2 dead letters")
-	equal(t, "letters left", r.in(ledger.Dead), 10)
+	equal(t, "letters left", r.countIn(ledger.Dead), 10)
 
 	for line, text := range map[string]string{
 		"dead list --cause timeout":         "--text",
@@ -137,7 +137,7 @@ func TestOpsFilters(t *testing.T) {
 	} {
 		r.want(line, 2, text)
 	}
-	equal(t, "letters replayed", r.replayed(), 0)
+	equal(t, "letters replayed", r.countWithEvent("replayed"), 0)
 }
 
 func TestOpsExportIsWhole(t *testing.T) {

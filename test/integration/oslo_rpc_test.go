@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -37,9 +38,11 @@ func osloServing(r *osloRig) {
 	r.pyCast("note", osloMap{"fanout": true}, osloMap{"to": "all"})
 	equal(r.t, "a call", r.python("call", "note", osloMap{"server": "a", "namespace": "n", "version": "2.1"}, nil, osloMap{"s": "é<"}),
 		`["a", "n/note@2.3", {"s": "\u00e9<"}, "ana"]`)
+	hexID := regexp.MustCompile(`^[0-9a-f]{32}$`)
+	hasHexID := func(c ledger.Cast) bool { return hexID.MatchString(c.ID) }
 	done := func(n int) {
 		testenv.Eventually(r.t, "the casts to be done", func() bool {
-			return r.number(`select count(*) from lateack.casts where state = 'done' and id ~ '^[0-9a-f]{32}$'`) == n
+			return r.countWhere(ledger.Filter{State: ledger.Done}, hasHexID) == n
 		})
 	}
 	done(5)
@@ -134,7 +137,8 @@ func osloWaiting(r *osloRig) {
 	equal(r.t, "a call that outlasts its monitor", r.python("call", "slow", osloMap{"call_monitor_timeout": 5}, nil, nil), `"late"`)
 	r.contains("a call that outlasts its timeout", r.python("call", "endless", osloMap{"timeout": 2}, nil, nil), "Timed out")
 	r.awaitCount(1, ledger.Failed)
-	equal(r.t, "calls ended by their deadline", r.number(`select count(*) from lateack.casts where error like '%deadline passed%'`), 1)
+	pastDeadline := func(c ledger.Cast) bool { return strings.Contains(c.Error, "deadline passed") }
+	equal(r.t, "calls ended by their deadline", r.countWhere(ledger.Filter{}, pastDeadline), 1)
 
 	// Python's timer and the deadline run out together. This caller's is surely the later.
 	ctx, cancel := context.WithTimeout(r.t.Context(), 2*time.Second)
@@ -196,5 +200,5 @@ func osloVersionBump(r *osloRig) {
 	stop()
 	r.serve("a", lateack.NewPipeline("m@1.2", stage("s", succeed)))
 	r.awaitCount(1, ledger.Done)
-	equal(r.t, "casts", r.number(`select count(*) from lateack.casts`), 1)
+	equal(r.t, "casts", r.count(ledger.Filter{}), 1)
 }

@@ -60,7 +60,7 @@ func TestTheWaitingCopyCarriesStageHeaders(t *testing.T) {
 	n, err := r.ledger.Retry(t.Context(), ledger.Filter{Queue: r.queue})
 	r.must(err)
 	equal(t, "casts woken", n, 1)
-	testenv.Eventually(t, "the second try", func() bool { return r.number(`select attempt from lateack.casts`) == 2 })
+	testenv.Eventually(t, "the second try", func() bool { return r.get("a").Attempt == 2 })
 }
 
 func TestCopiesOfOneIDCommitEachStageOnce(t *testing.T) {
@@ -182,7 +182,8 @@ func TestAReusedIDIsADeadLetterThatBulkReplaySkips(t *testing.T) {
 	r.consume(1, lateack.NewPipeline("m", stage("only", succeed)))
 	r.cast(lateack.Message{ID: "a", Data: 1}, lateack.Message{ID: "a", Data: 2}, lateack.Message{ID: "a", Data: 2}, lateack.Message{ID: "b"})
 	r.await("b", ledger.Done)
-	equal(t, "letters", r.number(`select count(*) from lateack.casts where state = 'dead' and reused_id = 'a' and body = '2'`), 1)
+	isSecondMessage := func(c ledger.Cast) bool { return c.ReusedID == "a" && string(arrivedBody(c)) == "2" }
+	equal(t, "letters", r.countWhere(ledger.Filter{State: ledger.Dead, Whole: true}, isSecondMessage), 1)
 	n, err := r.ledger.Replay(t.Context(), ledger.Filter{Queue: r.queue}, ledger.ReplayOptions{})
 	r.must(err)
 	equal(t, "letters replayed in bulk", n, ledger.Replayed{Skipped: 1})

@@ -173,13 +173,19 @@ func storedFinish(r *rig, s *snapshot) {
 		"running": "done true 1 <nil> k  <nil> 0", "held-key": "done true 1 <nil> k  <nil> 0",
 		"held-join": "done true 1 <nil>   <nil> 3", "unclaimed": "done true 1 7 u g <nil> 1", "oslo": "done true 1 <nil>   hush-hush 0",
 	} {
-		var got string
-		r.must(r.DB.QueryRow(ctx, `select concat_ws(' ', min(state), string_agg(e.data, ' and ')) from lateack.casts c
-			left join effects e on e.id = c.id and e.stage = 'last' where c.id = $1`, id).Scan(&got))
-		equal(r.t, id, got, want)
+		var got []string
+		for _, c := range r.casts(ledger.Filter{IDs: []string{id}}) {
+			got = append(got, string(c.State))
+		}
+		rows, _ := r.DB.Query(ctx, `select data from effects where id = $1 and stage = 'last'`, id)
+		seen, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		r.must(err)
+		got = append(got, seen...)
+		equal(r.t, id, strings.Join(got, " "), want)
 	}
 	equal(r.t, "stages run twice", r.number(`select count(*) - count(distinct (id, stage)) from effects`), 0)
-	equal(r.t, "letters with a reused id", r.number(`select count(*) from lateack.casts where reused_id = 'done'`), 1)
+	reusesDone := func(c ledger.Cast) bool { return c.ReusedID == "done" }
+	equal(r.t, "letters with a reused id", r.countWhere(ledger.Filter{}, reusesDone), 1)
 	equal(r.t, "an old history", opsEvents(r.await("dead", ledger.Done)), "started committed dead replayed resumed committed done")
 
 	var replies strings.Builder
