@@ -94,7 +94,7 @@ func faultTooLarge(r *faultRig) {
 		r.t.Fatalf("only the large message should fail, for its size: %v", failed)
 	}
 	r.done("before", "after", "follow-up before", "follow-up after")
-	equal(r.t, "the large follow-up in the outbox", r.number(`select count(*) from lateack.outbox where id = 'follow-up large'`), 1)
+	equal(r.t, "the large follow-up in the outbox", r.outboxRowsFor("follow-up large"), 1)
 }
 
 func faultConsumerTimeout(t *testing.T, broker *servers.RabbitMQ) {

@@ -88,17 +88,14 @@ func TestFaultAnExhaustedPoolStopsOnlyTransactionalStages(t *testing.T) {
 func TestFaultTwoProbesBothSeeADeath(t *testing.T) {
 	r := faultNew(t)
 	w := r.worker("w")
-	r.exec(`update lateack.consumers set lease = '1 ms'`) // so that Postgres has been up for one
+	consumer := r.onlyConsumerID()
+	r.setLease(consumer, time.Millisecond) // so that Postgres has been up for one
 	w.Kill()
-	r.exec(`update lateack.consumers set beat_at = now() + '1 hour'`)
-	dead := func(tx pgx.Tx) (dead bool) {
-		r.must(tx.QueryRow(t.Context(), `select not lateack.alive(id) from lateack.consumers`).Scan(&dead))
-		return dead
-	}
+	r.postdateHeartbeat(consumer, time.Hour)
 	r.must(pgx.BeginFunc(t.Context(), r.DB, func(first pgx.Tx) error {
-		testenv.Eventually(t, "the first probe to see the death", func() bool { return dead(first) })
+		testenv.Eventually(t, "the first probe to see the death", func() bool { return r.probeSeesDeath(first, consumer) })
 		return pgx.BeginFunc(t.Context(), r.DB, func(second pgx.Tx) error {
-			equal(t, "the second sees it too", dead(second), true)
+			equal(t, "the second sees it too", r.probeSeesDeath(second, consumer), true)
 			return nil
 		})
 	}))

@@ -66,8 +66,8 @@ func TestFaultALostCommitAnswer(t *testing.T) {
 			equal(t, "runs of the plain stage", runs.get("plain"), 1)
 			equal(t, "runs of the transactional stage", runs.get("tx"), 1)
 			equal(t, "effects", r.number(`select sum(times) from effects`), 1)
-			equal(t, "follow-ups", r.number(`select count(*) from lateack.outbox where id <> $1`, id), 2)
-			equal(t, "committed runs", r.number(`select visit from lateack.casts where id = $1`, id), 4)
+			equal(t, "follow-ups", r.outboxRowsNotFor(id), 2)
+			equal(t, "committed runs", r.committedRunsOfEnded(id), 4)
 		})
 	}
 }
@@ -95,8 +95,8 @@ func TestFaultALockedRowDelaysOnlyItsCast(t *testing.T) {
 	lock, err := r.DB.Begin(t.Context())
 	r.must(err)
 	defer func() { _ = lock.Rollback(t.Context()) }()
-	_, err = lock.Exec(t.Context(), `select from lateack.casts for update`)
-	r.must(err)
+	r.lockUnfinishedRows(lock)
+	r.lockEndedRows(lock)
 	close(gate)
 	r.cast(lateack.Message{ID: "ended"}) // a duplicate, whose claim meets the lock
 	r.done(r.castPlain("neighbour", 40)...)
@@ -116,9 +116,9 @@ func TestFaultARefusedRowFailsAlone(t *testing.T) {
 	var together sync.WaitGroup
 	together.Add(8)
 	r.run(r.local(8, stage("s", func(context.Context, *anyCast) error { together.Done(); together.Wait(); return nil })))
-	r.exec(`alter table lateack.casts add constraint refuses_one check (id <> 'c0' or state <> 'done')`)
+	constraint := r.refuseEndingOf("c0")
 	r.done(r.castPlain("c", 8)[1:]...)
-	equal(t, "the cause names the refusal", strings.Contains(r.await("c0", ledger.Dead).Error, "refuses_one"), true)
+	equal(t, "the cause names the refusal", strings.Contains(r.await("c0", ledger.Dead).Error, constraint), true)
 }
 
 // A broken connection costs no attempt, but a stage that breaks its own every time must not loop.
@@ -190,13 +190,13 @@ func TestFaultAMessageThatNeitherServerTakesStaysOnTheBroker(t *testing.T) {
 	cfg.Trace.Commit = func(lateack.Event) { seen.add("claims") }
 	cfg.Trace.Ack = func(lateack.Event) { seen.add("acks") }
 	r.run(cfg)
-	r.exec(`alter table lateack.casts add constraint refuses_all check (false)`)
+	allow := r.refuseNewCasts()
 	r.cast(lateack.Message{ID: "a"})
 	testenv.Eventually(t, "the delivery to be settled", func() bool { return seen.get("claims")+seen.get("acks") > 1 })
 	if seen.get("acks") > 0 {
 		t.Fatal("the message was acked")
 	}
-	r.exec(`alter table lateack.casts drop constraint refuses_all`)
+	allow()
 	r.done("a")
 }
 

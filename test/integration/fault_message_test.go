@@ -128,9 +128,9 @@ func TestFaultOddMessages(t *testing.T) {
 	testenv.Eventually(t, "every message to settle", func() bool {
 		return r.countIn(ledger.Done)+r.countIn(ledger.Dead) >= total
 	})
-	testenv.Eventually(t, "a copy of each dead letter", func() bool { return r.number(`select count(*) from lateack.outbox`) == 0 })
+	testenv.Eventually(t, "a copy of each dead letter", func() bool { return r.outboxRows() == 0 })
 	r.drained(stop)
-	equal(t, "casts", r.number(`select count(*) from lateack.casts`), total)
+	equal(t, "casts", len(r.knownIDs()), total)
 	equal(t, "copies of dead letters", r.Ready(tap) >= dead, true)
 	equal(t, "copies that the second routing key got", r.Ready(bystander), 1)
 	equal(t, "lost subscriptions", fmt.Sprint(warnings.FilterMessageSnippet("consuming").All()), "[]")

@@ -45,7 +45,7 @@ func TestFaultAPurgeLosesNoStartedCast(t *testing.T) {
 	ids := w.hold()
 	faultTerminate(t, w)
 	testenv.Eventually(t, "the casts to be back", func() bool { return r.Ready(r.queue) >= 2 })
-	r.exec(`delete from lateack.outbox`)
+	r.emptyOutbox()
 	_, err := r.Channel().QueuePurge(r.queue, false)
 	r.must(err)
 	r.open("heir")

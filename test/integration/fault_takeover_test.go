@@ -28,7 +28,7 @@ func TestFaultTakeoverAfterKill(t *testing.T) {
 		t.Run(heirIs, func(t *testing.T) {
 			r := faultNew(t)
 			victim := r.worker("victim")
-			ids, owner := victim.hold(), r.number(`select id from lateack.consumers`)
+			ids, owner := victim.hold(), r.onlyConsumerID()
 			r.open("heir")
 			var heir *faultWorker
 			if heirIs == "waiting" {
@@ -37,7 +37,7 @@ func TestFaultTakeoverAfterKill(t *testing.T) {
 			began := time.Now()
 			victim.Kill()
 			// With a lease that never runs out, only the session lock can tell of the death.
-			r.exec(`update lateack.consumers set beat_at = now() + interval '1 day' where id = $1`, owner)
+			r.postdateHeartbeat(owner, 24*time.Hour)
 			if heir == nil {
 				heir = r.launch("heir")
 			}

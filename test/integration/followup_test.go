@@ -65,7 +65,7 @@ func TestCastTxIsSentOnlyIfItCommits(t *testing.T) {
 	r.exec(`select lateack.cast($1, 'm', '{"n": 1}', id => 'sql', key => 'k', after => '{go}', meta => '{"who": "me"}',
 		deadline => now() + '1 hour')`, r.queue)
 	equal(t, "what the cast from SQL saw", string(r.await("sql", ledger.Done).Result), `[{"n":1},"k",1,"me"]`)
-	equal(t, "casts", r.number(`select count(*) from lateack.casts`), 2)
+	equal(t, "casts", len(r.knownIDs()), 2)
 	if _, err := r.DB.Exec(t.Context(), `select lateack.cast($1, 'm', id => repeat('x', 256))`, r.queue); !strings.Contains(fmt.Sprint(err), "255 bytes") {
 		t.Errorf("a long id: got %v", err)
 	}
@@ -82,17 +82,14 @@ func TestTheOutboxAnnouncesNewRows(t *testing.T) {
 	r.must(err)
 	defer session.Close()
 	r.must(session.Start(t.Context()))
-	beat := func() int {
-		return r.number(`select (extract(epoch from beat_at) * 1000)::bigint from lateack.consumers`)
-	}
 	// A heartbeat signals once. Three signals between two beats cannot come from polling.
 	testenv.Eventually(t, "three wake-ups within one heartbeat", func() bool {
-		before := beat()
+		before := r.lastHeartbeat()
 		for range 3 {
 			r.exec(`select lateack.cast($1, 'm')`, r.queue)
 			<-session.OutboxReady()
 		}
-		return beat() == before
+		return r.lastHeartbeat().Equal(before)
 	})
 }
 
@@ -133,7 +130,7 @@ func TestDelaysAndDeadlines(t *testing.T) {
 	}
 	equal(t, "what the far cast waits for", r.await("months", ledger.Queued).WaitingFor, "its start time")
 	testenv.Eventually(t, "the far cast to be in the outbox", func() bool {
-		return r.number(`select count(*) from lateack.outbox where id = 'months' and due_at > now() + '92 days'`) == 1
+		return r.outboxRowsDueAfter("months", 92*24*time.Hour) == 1
 	})
 }
 
@@ -205,7 +202,7 @@ func TestOnDeadEmitsOnceACast(t *testing.T) {
 
 	r.cast(lateack.Message{ID: "refused", Method: "pay"}, lateack.Message{ID: "broken", Method: "pay", Data: 7})
 	r.awaitCount(2, ledger.Done)
-	r.exec(`delete from lateack.casts where state = 'done'`) // as retention would
+	r.deleteDoneCasts() // as retention would
 	replayed.Store(true)
 	_, err = r.ledger.Replay(t.Context(), ledger.Filter{Queue: r.queue}, ledger.ReplayOptions{})
 	r.must(err)
@@ -289,7 +286,7 @@ func TestAnUnroutableFollowUpIsCountedUntilItCanGo(t *testing.T) {
 	r.await("a", ledger.Done)
 	unsent := func(want int) func() bool {
 		return func() bool {
-			r.exec(`update lateack.outbox set due_at = now()`) // skips the backoff
+			r.makeOutboxDue() // skips the backoff
 			status, err := r.ledger.Status(t.Context())
 			r.must(err)
 			return status[0].Unsent == want

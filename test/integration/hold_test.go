@@ -89,7 +89,7 @@ func TestAJoinOfMoreIDsThanFitInAFrame(t *testing.T) {
 	r.await("join", ledger.Held)
 	r.cast(parts...)
 	equal(t, "the result", string(r.await("join", ledger.Done).Result), "10001")
-	equal(t, "edges left", r.number(`select count(*) from lateack.waits`), 0)
+	equal(t, "edges left", r.joinEdges(), 0)
 }
 
 func TestAJoinThatCannotBeMetEndsVisibly(t *testing.T) {
@@ -213,7 +213,7 @@ func TestRandomGraphsWakeEachCastOnce(t *testing.T) {
 					t.Errorf("%s is %s after %d successes (blocked %v, cancelled %v)", id, states[id], succeeded[id], blocked, cancelled[id])
 				}
 			}
-			equal(t, "keys still held", r.number(`select count(*) from lateack.casts where ticket is not null`), 0)
+			equal(t, "keys still held", r.keyPositionsOfUnfinished()+r.keyPositionsOfEnded(), 0)
 		})
 	}
 }

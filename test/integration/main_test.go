@@ -177,6 +177,23 @@ func (r *rig) countWithEvent(event string) int {
 	})
 }
 
+// knownIDs returns, sorted, the ids of all casts and of the placeholders for those that a join expects.
+func (r *rig) knownIDs() []string {
+	r.t.Helper()
+	ids := r.placeholderIDs()
+	for _, c := range r.casts(ledger.Filter{}) {
+		ids = append(ids, c.ID)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// unfinished returns the casts of every queue that have not ended, dead letters included.
+func (r *rig) unfinished() []ledger.Cast {
+	r.t.Helper()
+	return slices.DeleteFunc(r.casts(ledger.Filter{}), func(c ledger.Cast) bool { return c.State.Ended() })
+}
+
 // get returns a cast of the queue, which the ledger must have.
 func (r *rig) get(id string) ledger.Cast {
 	r.t.Helper()

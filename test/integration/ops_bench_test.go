@@ -15,35 +15,15 @@ import (
 	"github.com/lateack/lateack/ledger"
 )
 
-// opsSeed fills the queue $1 with $2 ended casts and a twentieth as many dead
-// letters, of three causes. The letters are every second one of the latest casts,
-// as after an outage. A hundred casts share a group, and ten a key and a parent.
-const opsSeed = `
-	insert into lateack.casts (queue, id, method, key, grp, parent, digest, state, stage, attempt, visit,
-		created_at, updated_at, ended_at, error, cause, body, envelope, result, history)
-	select $1, md5(i::text), 'order', 'key-' || i / 10, 'group-' || i / 100, md5((i / 10 * 10 - 1)::text), decode(md5(i::text), 'hex'),
-		case when dead then 'dead' when i % 100 = 1 then 'failed' when i % 1000 = 3 then 'cancelled' else 'done' end,
-		stage, dead::int, 2, at, at, case when not dead then at end, error, cause,
-		case when dead then convert_to(json_build_object('order', i, 'note', repeat(md5(i::text), 8))::text, 'UTF8') end,
-		case when dead then '{"content_type":"application/json"}' end, case when not dead then '\x6e756c6c'::bytea end,
-		array[ms || E'\tstarted\t0\treserve\t', ms || E'\tcommitted\t0\treserve\t', ms || E'\tcommitted\t0\tcharge\t',
-			ms || E'\t' || case when dead then 'dead' else 'done' end || E'\t0\t' || stage || E'\t' || coalesce(error, '')]
-	from (select $2::int + $2::int / 20) s (total), generate_series(1, total) i,
-	lateral (select i > total - $2::int / 10 and i % 2 = 0, now() - interval '6 days' * (total - i) / total) a (dead, at),
-	lateral (select case when not dead then 'notify' else (array['reserve', 'charge', 'notify'])[1 + i % 3] end,
-		(date_part('epoch', at) * 1000)::bigint) b (stage, ms),
-	lateral (select case when dead then stage || ': dial tcp 10.0.0.7:' || i || ': connection refused' end,
-		case when dead then stage || ': dial tcp #: connection refused' end) e (error, cause)`
-
 // BenchmarkLargeLedger times the operator's commands, as whole processes, and
 // the dashboard's pages on 2 million ended casts and 100,000 dead letters.
 // LATEACK_TEST_CASTS sets another number of ended casts.
 func BenchmarkLargeLedger(b *testing.B) {
 	ended := opsSize(b, "LATEACK_TEST_CASTS", 2_000_000)
 	env, bin := testenv.New(b), testenv.Build(b, "./cmd/consumer")
-	queue := env.Queue("large")
-	l, cause := opsLargeLedger(b, env, queue, ended)
-	fill := strings.NewReplacer("QUEUE", queue, "CAUSE", cause.ID, "LETTER", cause.SampleID)
+	r := rigOn(b, env)
+	cause := opsLargeLedger(r, ended)
+	fill := strings.NewReplacer("QUEUE", r.queue, "CAUSE", cause.ID, "LETTER", cause.SampleID)
 
 	for _, line := range []string{
 		"status", "dead causes", "dead list --limit 100", "dead list --cause CAUSE --limit 100", "dead list --text refused --limit 100",
@@ -61,7 +41,7 @@ func BenchmarkLargeLedger(b *testing.B) {
 		b.Run(fmt.Sprint("dead export ", letters), func(b *testing.B) {
 			peak := 0
 			for b.Loop() {
-				lines, heap := opsCommand(b, env, bin, fmt.Sprint("dead export --queue ", queue, " --limit ", letters))
+				lines, heap := opsCommand(b, env, bin, fmt.Sprint("dead export --queue ", r.queue, " --limit ", letters))
 				if peak = max(peak, heap); lines != letters {
 					b.Fatalf("%d letters were exported", lines)
 				}
@@ -70,7 +50,7 @@ func BenchmarkLargeLedger(b *testing.B) {
 		})
 	}
 
-	pages, err := dashboard.New(dashboard.Config{Ledger: l})
+	pages, err := dashboard.New(dashboard.Config{Ledger: r.ledger})
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -91,28 +71,21 @@ func BenchmarkLargeLedger(b *testing.B) {
 	}
 }
 
-// opsLargeLedger seeds a ledger, and returns it with one of its causes.
-func opsLargeLedger(b *testing.B, env *testenv.Env, queue string, ended int) (*ledger.Ledger, ledger.Cause) {
-	must := func(_ any, err error) {
-		if b.Helper(); err != nil {
-			b.Fatal(err)
-		}
+// opsLargeLedger seeds a ledger, and returns one of its causes.
+func opsLargeLedger(r *rig, ended int) ledger.Cause {
+	_, err := r.ledger.Migrate(r.t.Context())
+	r.must(err)
+	r.seedEndedOrders(ended)
+	r.seedDeadOrders(ended)
+	r.seedOrderQueue()
+	r.seedDayOfActivity()
+	r.exec(`vacuum analyze`)
+	causes, err := r.ledger.Causes(r.t.Context(), ledger.Filter{})
+	r.must(err)
+	if len(causes) != 3 {
+		r.t.Fatalf("the causes are %+v", causes)
 	}
-	ctx := b.Context()
-	l, err := ledger.Open(env.DatabaseURL)
-	must(l, err)
-	b.Cleanup(l.Close)
-	must(l.Migrate(ctx))
-	must(env.DB.Exec(ctx, opsSeed, queue, ended))
-	must(env.DB.Exec(ctx, `insert into lateack.queues values ($1, $1, false, '{"order": ["reserve", "charge", "notify"]}')`, queue))
-	must(env.DB.Exec(ctx, `insert into lateack.activity select date_trunc('minute', now()) - interval '1 minute' * i, $1, state, 100
-		from generate_series(0, 1440) i, unnest(array['done', 'retrying', 'dead']) state`, queue))
-	must(env.DB.Exec(ctx, `vacuum analyze`))
-	causes, err := l.Causes(ctx, ledger.Filter{})
-	if must(causes, err); len(causes) != 3 {
-		b.Fatalf("the causes are %+v", causes)
-	}
-	return l, causes[0]
+	return causes[0]
 }
 
 // The heap's size at the end of a collection, before the sweep, in the runtime's trace.

@@ -2,6 +2,8 @@ package integration_test
 
 import (
 	"context"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -47,11 +49,7 @@ func TestOpsPauseIsFleetWideAndDurable(t *testing.T) {
 
 	cliAwaitText(t, r.serve().Stderr, "paused")
 	// A second heartbeat shows that the new consumer has had time to subscribe.
-	testenv.Eventually(t, "a further heartbeat", func() bool {
-		var ok bool
-		return r.DB.QueryRow(t.Context(), `select beat_at > started_at + interval '1 s' from lateack.consumers
-			order by started_at desc limit 1`).Scan(&ok) == nil && ok
-	})
+	testenv.Eventually(t, "a further heartbeat", func() bool { return r.newestConsumerHasBeatenFor(time.Second) })
 	cliWant(t, r.command("consumer status").Run(), 0, "(paused)")
 	cliWant(t, r.command("consumer show waiting").Run(), 1, "no cast")
 	r.awaitReady(1)
@@ -68,7 +66,7 @@ func TestOpsStatusAndRetry(t *testing.T) {
 	r.awaitCount(3, ledger.Retrying)
 	r.cast(lateack.Message{ID: "joined", Method: "order", Data: 0, After: []string{"order-2"}})
 	r.await("joined", ledger.Held)
-	r.exec(`update lateack.casts set updated_at = now() - interval '5.5 hours' where id = 'order-1'`)
+	r.backdateLastTransition(5*time.Hour+30*time.Minute, "order-1")
 
 	status := cliJSON[opsStatus](t, r.want("status --json", 0).Stdout)[0]
 	cliEqual(t, "consumers", len(status.Consumers), 1)
@@ -108,23 +106,21 @@ func TestOpsRetentionKeepsWhatIsNeeded(t *testing.T) {
 	r.await("waiter", ledger.Held)
 
 	// Those that must stay are the oldest, so pruning comes to them first. The rest take several batches.
-	r.exec(`
-		update lateack.casts set reply = '{}' where id = 'unanswered';
-		insert into lateack.outbox (kind, queue, id, due_at) select 'reply', queue, id, now() + '1 day' from lateack.casts where id = 'unanswered';
-		update lateack.casts set created_at = created_at - interval '9 days', updated_at = updated_at - interval '9 days',
-			ended_at = ended_at - interval '9 days' where id <> 'recent';
-		insert into lateack.casts (queue, id, state, ended_at)
-		select queue, 'bulk-' || i, (array['done', 'failed', 'cancelled'])[1 + i % 3], now() - interval '2 hours'
-		from lateack.casts, generate_series(1, 4500) i where id = 'old'`)
-	kept := func(gone string) (ids string) {
-		testenv.Eventually(t, "pruning", func() bool { return r.number(`select count(*) from lateack.casts where id ~ $1`, gone) == 0 })
-		r.must(r.DB.QueryRow(t.Context(), `select string_agg(id, ' ' order by id) from lateack.casts`).Scan(&ids))
-		return ids
+	const nineDays = 9 * 24 * time.Hour
+	r.oweReply("unanswered")
+	r.agePlaceholders(nineDays, "late")
+	r.ageUnfinished(nineDays, "letter", "waiter")
+	r.ageEnded(nineDays, "old", "awaited", "unanswered")
+	r.seedEnded("bulk-", 4500, 2*time.Hour)
+	kept := func(gone string) string {
+		mustGo := regexp.MustCompile(gone)
+		testenv.Eventually(t, "pruning", func() bool { return !slices.ContainsFunc(r.knownIDs(), mustGo.MatchString) })
+		return strings.Join(r.knownIDs(), " ")
 	}
 	cliEqual(t, "kept", kept("^(old|bulk)"), "awaited late letter recent unanswered waiter")
 
 	r.cast(lateack.Message{ID: "late", Data: 0})
 	equal(t, "what the waiter saw", string(r.await("waiter", ledger.Done).Result), `{"awaited":"awaited","late":"late"}`)
-	r.exec(`delete from lateack.outbox where id = 'unanswered'`)
+	r.deleteOutboxRowsFor("unanswered")
 	equal(t, "kept once nothing needs the others", kept("awaited|unanswered"), "late letter recent waiter")
 }

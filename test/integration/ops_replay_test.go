@@ -93,7 +93,7 @@ func TestOpsReplayKeepsLettersThatWouldEndAtOnce(t *testing.T) {
 	r.cast(lateack.Message{ID: "late", Deadline: time.Now().Add(time.Hour), Meta: map[string]any{"odd": "\x00"}},
 		lateack.Message{ID: "in time", Deadline: time.Now().Add(time.Hour)}, lateack.Message{ID: "cancelled", Group: r.queue})
 	r.awaitCount(3, ledger.Dead)
-	r.exec(`update lateack.casts set envelope = regexp_replace(envelope, '"deadline":"\d{4}', '"deadline":"2000') where id = 'late'`)
+	r.expireDeadline("late")
 	_, err := r.ledger.CancelGroup(t.Context(), r.queue)
 	r.must(err)
 	r.breakAt(nil)

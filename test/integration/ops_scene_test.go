@@ -85,11 +85,8 @@ func TestOpsThreeInTheMorning(t *testing.T) {
 
 func TestOpsInspectingChangesNothing(t *testing.T) {
 	r, _ := opsWithLetters(t, 20)
-	// xmin changes with any write to a row, even one that keeps its values.
-	snapshot := func() (text string) {
-		r.must(r.DB.QueryRow(t.Context(), `select string_agg(c.xmin::text || c::text, '' order by id) ||
-			(select is_called from lateack.outbox_serial_seq) from lateack.casts c`).Scan(&text))
-		return text
+	snapshot := func() string {
+		return fmt.Sprint(r.fingerprintUnfinished(), r.fingerprintEnded(), r.outboxWasEverUsed())
 	}
 	before := snapshot()
 	for _, line := range []string{"dead list", "dead causes", "dead show --all", "dead export", "dead replay --all --dry-run",
@@ -106,7 +103,7 @@ func TestOpsInspectingChangesNothing(t *testing.T) {
 
 func TestOpsFilters(t *testing.T) {
 	r, _ := opsWithLetters(t, 12)
-	r.exec(`update lateack.casts set updated_at = now() - interval '3 days' where id in ('order-0', 'order-1')`)
+	r.backdateLastTransition(3*24*time.Hour, "order-0", "order-1")
 	cause := cliJSON[ledger.Cause](t, r.want("dead causes --json --since 1h", 0).Stdout)[0]
 	equal(t, "recent letters", cause.Count, 10)
 	for filter, n := range map[string]int{

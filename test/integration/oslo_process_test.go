@@ -63,8 +63,7 @@ func osloSecrets(r *osloRig) {
 		}
 	}
 	stored := func() int {
-		return r.number(`select count(*) from (select c::text || coalesce(encode(body, 'escape'), '') from lateack.casts c
-			union all select o::text from lateack.outbox o) rows (text) where text like '%hush%'`)
+		return r.unfinishedRowsContaining("hush") + r.endedRowsContaining("hush") + r.outboxRowsContaining("hush")
 	}
 
 	equal(r.t, "the cast", r.python("cast", "login", nil, context, nil), "null")

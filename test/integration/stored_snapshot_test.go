@@ -149,7 +149,7 @@ func (s *snapshot) readLedger(r *rig) {
 		r.must(err)
 		s.Migrations[file.Name()] = fmt.Sprintf("%x", sha256.Sum256(sql))
 	}
-	r.exec(`update lateack.consumers set name = 'host:1'`)
+	r.renameConsumers("host:1")
 	rows, _ := r.DB.Query(r.t.Context(), `select 'lateack.' || tablename from pg_tables where schemaname = 'lateack' and tablename <> 'migrations' union select 'effects'`)
 	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	r.must(err)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -161,7 +162,8 @@ func storedFinish(r *rig, s *snapshot) {
 	r.must(err)
 	r.must(r.Channel().QueueBind(storedReplies, "stored", "amq.direct", false, nil))
 	testenv.Eventually(r.t, "everything to end", func() bool {
-		return r.number(`select count(*) from lateack.casts where ended_at is null and reused_id is null`) == 0
+		canEnd := func(c ledger.Cast) bool { return c.ReusedID == "" }
+		return len(r.placeholderIDs()) == 0 && !slices.ContainsFunc(r.unfinished(), canEnd)
 	})
 
 	// By id: the state, and what the last stage saw of data, outputs, meta, key, group, secret and predecessors.
@@ -202,7 +204,9 @@ func storedFinish(r *rig, s *snapshot) {
 func TestStoredByALaterRelease(t *testing.T) {
 	r := opsNew(t)
 	r.serve(lateack.Retry{})
-	r.exec(`alter table lateack.casts add column later text; insert into lateack.migrations values (1000, 1)`)
+	r.addColumnToUnfinished()
+	r.addColumnToEnded()
+	r.exec(`insert into lateack.migrations values (1000, 1)`)
 	r.serve(lateack.Retry{})
 	r.order(1)
 	r.await("order-0", ledger.Done)

@@ -16,8 +16,9 @@ import (
 func (r *rig) onWrite(body string) {
 	_, err := r.ledger.Migrate(r.t.Context())
 	r.must(err)
-	r.exec(`create function on_write() returns trigger language plpgsql as $$ begin ` + body + `; return new; end $$;
-		create trigger on_write before insert or update on lateack.casts for each row execute function on_write()`)
+	r.exec(`create function on_write() returns trigger language plpgsql as $$ begin ` + body + `; return new; end $$`)
+	r.triggerOnUnfinishedWrites("on_write")
+	r.triggerOnEndedWrites("on_write")
 }
 
 func TestCommitsAreDurableWhateverTheDatabaseDefaultsTo(t *testing.T) {

@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/tools/testenv"
+	"github.com/lateack/lateack/ledger"
 )
 
 func TestYAMLDocument(t *testing.T) {
@@ -24,7 +26,7 @@ func TestYAMLDocument(t *testing.T) {
   stages: [{name: a, output: '[.data, .data_base64]'}]`).Start()
 
 	r.cast("first", "body", `0.10000000000000000001`)
-	r.check(r.publisher.CastMany(t.Context(), []lateack.Message{
+	r.check(r.pub.CastMany(t.Context(), []lateack.Message{
 		{ID: "whole", Method: "show", Data: 1, Key: "k", Group: "g", After: []string{"first"}, Meta: map[string]any{"n": 9007199254740993}},
 		{ID: "binary", Method: "body", Data: []byte{0, 255}},
 		{ID: "empty", Method: "body", Data: []byte{}},
@@ -118,9 +120,8 @@ func TestYAMLFollowUps(t *testing.T) {
 	r.wantResult("undo-doomed", `[]`)
 	testenv.Eventually(t, "on_dead's mistake to be logged", func() bool { return strings.Contains(consumer.Stderr(), "is not a duration") })
 	testenv.Eventually(t, "every follow-up to end", func() bool {
-		var left int
-		r.check(r.DB.QueryRow(t.Context(), `select count(*) from lateack.casts where ended_at is null and state <> 'dead'`).Scan(&left))
-		return left == 0
+		canEnd := func(c ledger.Cast) bool { return c.State != ledger.Dead }
+		return len(r.placeholderIDs()) == 0 && !slices.ContainsFunc(r.unfinished(), canEnd)
 	})
 	r.wantRow(`select string_agg(what, ',' order by what) from seen`, "3,no funds")
 }

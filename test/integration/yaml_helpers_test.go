@@ -15,25 +15,13 @@ import (
 
 // A yamlRig runs the consumer command on one queue's pipelines.
 type yamlRig struct {
-	*testenv.Env
-	t          *testing.T
-	queue, dir string
-	publisher  *lateack.Publisher
-	ledger     *ledger.Ledger
+	*rig
+	t   *testing.T
+	dir string
 }
 
 func yamlNew(t *testing.T) *yamlRig {
-	t.Parallel()
-	r := &yamlRig{Env: testenv.New(t), t: t, dir: t.TempDir()}
-	r.queue = r.Queue("yaml")
-	var err error
-	r.publisher, err = lateack.NewPublisher(lateack.PublisherConfig{BrokerURL: r.AMQPURL, Queue: r.queue})
-	r.check(err)
-	t.Cleanup(r.publisher.Close)
-	r.ledger, err = ledger.Open(r.DatabaseURL)
-	r.check(err)
-	t.Cleanup(r.ledger.Close)
-	return r
+	return &yamlRig{rig: newRig(t), t: t, dir: t.TempDir()}
 }
 
 func (r *yamlRig) check(err error) {
@@ -58,7 +46,7 @@ func (r *yamlRig) consumer(pipelines string) *testenv.Process {
 // cast sends JSON text.
 func (r *yamlRig) cast(id, method, data string) {
 	r.t.Helper()
-	r.check(r.publisher.Cast(r.t.Context(), lateack.Message{ID: id, Method: method, Data: json.RawMessage(data)}))
+	r.check(r.pub.Cast(r.t.Context(), lateack.Message{ID: id, Method: method, Data: json.RawMessage(data)}))
 }
 
 // end waits until a cast has ended or is dead.

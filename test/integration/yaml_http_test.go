@@ -56,7 +56,7 @@ func TestYAMLHTTPRequests(t *testing.T) {
 	r.cast("split", "get", `{"name": "x", "who": "a\r\nX-Other: b"}`)
 	r.cast("form", "form", `"a"`)
 	for _, id := range []string{"/307", "/302", "/echo"} {
-		r.check(r.publisher.Cast(t.Context(), lateack.Message{ID: id, Method: "binary", Data: []byte{0, 255}}))
+		r.check(r.pub.Cast(t.Context(), lateack.Message{ID: id, Method: "binary", Data: []byte{0, 255}}))
 	}
 	r.wantResult("default", `[200, "default", 340282366920938463463374607431768211455]`)
 	r.wantResult("get", `"GET /users/a%2Fb%3Fc  [me] 32 "`)

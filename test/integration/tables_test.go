@@ -1,0 +1,371 @@
+package integration_test
+
+// This file is the only one that knows the ledger's tables. It holds what tests
+// need and the API of package ledger cannot express. Each method does one thing
+// to one kind of row:
+//
+//   - An unfinished cast is queued, held, running, retrying or dead.
+//   - An ended cast is done, failed or cancelled.
+//   - A placeholder stands for a predecessor that a join named before it arrived.
+
+import (
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// changeRows runs a statement that must change n rows, so that a test cannot
+// pass because its setup missed them.
+func (r *rig) changeRows(n int, statement string, args ...any) {
+	r.t.Helper()
+	tag, err := r.DB.Exec(r.t.Context(), statement, args...)
+	r.must(err)
+	if tag.RowsAffected() != int64(n) {
+		r.t.Fatalf("%d rows were changed, not %d, by: %s", tag.RowsAffected(), n, statement)
+	}
+}
+
+// Unfinished casts.
+
+// keyPositionsOfUnfinished counts the unfinished casts that hold a key or wait in line for one.
+func (r *rig) keyPositionsOfUnfinished() int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.casts where ended_at is null and ticket is not null`)
+}
+
+// unfinishedRowsContaining counts the unfinished casts and placeholders that have
+// a text in their body or in any column of text.
+func (r *rig) unfinishedRowsContaining(text string) int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.casts c
+		where ended_at is null and strpos(c::text || coalesce(encode(body, 'escape'), ''), $1) > 0`, text)
+}
+
+// fingerprintUnfinished returns a text that changes with any write to an unfinished
+// cast, even one that keeps its values.
+func (r *rig) fingerprintUnfinished() (text string) {
+	r.t.Helper()
+	r.must(r.DB.QueryRow(r.t.Context(), `select coalesce(string_agg(c.xmin::text || c::text, '' order by id), '')
+		from lateack.casts c where ended_at is null`).Scan(&text))
+	return text
+}
+
+// lockUnfinishedRows locks every unfinished cast until tx ends.
+func (r *rig) lockUnfinishedRows(tx pgx.Tx) {
+	r.t.Helper()
+	_, err := tx.Exec(r.t.Context(), `select from lateack.casts where ended_at is null for update`)
+	r.must(err)
+}
+
+// triggerOnUnfinishedWrites runs a trigger function before each write that leaves
+// a cast unfinished. The function may read new.id.
+func (r *rig) triggerOnUnfinishedWrites(function string) {
+	r.t.Helper()
+	r.exec(`create trigger on_unfinished_write before insert or update on lateack.casts
+		for each row when (new.ended_at is null) execute function ` + function + `()`)
+}
+
+// addColumnToUnfinished adds a column to the table of unfinished casts, as a later release might.
+func (r *rig) addColumnToUnfinished() {
+	r.t.Helper()
+	r.exec(`alter table lateack.casts add column if not exists later text`)
+}
+
+// ageUnfinished moves the creation and the last transition of unfinished casts into the past.
+func (r *rig) ageUnfinished(by time.Duration, ids ...string) {
+	r.t.Helper()
+	r.changeRows(len(ids), `update lateack.casts set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval
+		where id = any($2) and ended_at is null and state <> 'expected'`, by, ids)
+}
+
+// backdateLastTransition dates the last transition of unfinished casts some time
+// ago, and leaves their creation as it is.
+func (r *rig) backdateLastTransition(ago time.Duration, ids ...string) {
+	r.t.Helper()
+	r.changeRows(len(ids), `update lateack.casts set updated_at = now() - $1::interval where id = any($2) and ended_at is null`, ago, ids)
+}
+
+// expireDeadline moves an unfinished cast's deadline to the year 2000.
+func (r *rig) expireDeadline(id string) {
+	r.t.Helper()
+	r.changeRows(1, `update lateack.casts set envelope = regexp_replace(envelope, '"deadline":"\d{4}', '"deadline":"2000')
+		where id = $1 and ended_at is null`, id)
+}
+
+// refuseNewCasts has Postgres refuse to record any unfinished cast until allow is
+// called. The ledger must be empty.
+func (r *rig) refuseNewCasts() (allow func()) {
+	r.t.Helper()
+	r.exec(`alter table lateack.casts add constraint refuses_all check (false)`)
+	return func() { r.exec(`alter table lateack.casts drop constraint refuses_all`) }
+}
+
+// seedDeadOrders adds the unfinished casts of the large ledger: a dead letter for
+// every twenty of its ended casts.
+func (r *rig) seedDeadOrders(ended int) {
+	r.t.Helper()
+	r.exec(largeLedgerSQL, r.queue, ended, true)
+}
+
+// Ended casts.
+
+// keyPositionsOfEnded counts the ended casts that hold a key or wait in line for one.
+func (r *rig) keyPositionsOfEnded() int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.casts where ended_at is not null and ticket is not null`)
+}
+
+// endedRowsContaining counts the ended casts that have
+// a text in their body or in any column of text.
+func (r *rig) endedRowsContaining(text string) int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.casts c
+		where ended_at is not null and strpos(c::text || coalesce(encode(body, 'escape'), ''), $1) > 0`, text)
+}
+
+// fingerprintEnded returns a text that changes with any write to an ended
+// cast, even one that keeps its values.
+func (r *rig) fingerprintEnded() (text string) {
+	r.t.Helper()
+	r.must(r.DB.QueryRow(r.t.Context(), `select coalesce(string_agg(c.xmin::text || c::text, '' order by id), '')
+		from lateack.casts c where ended_at is not null`).Scan(&text))
+	return text
+}
+
+// lockEndedRows locks every ended cast until tx ends.
+func (r *rig) lockEndedRows(tx pgx.Tx) {
+	r.t.Helper()
+	_, err := tx.Exec(r.t.Context(), `select from lateack.casts where ended_at is not null for update`)
+	r.must(err)
+}
+
+// triggerOnEndedWrites runs a trigger function before each write that leaves
+// a cast ended. The function may read new.id.
+func (r *rig) triggerOnEndedWrites(function string) {
+	r.t.Helper()
+	r.exec(`create trigger on_ended_write before insert or update on lateack.casts
+		for each row when (new.ended_at is not null) execute function ` + function + `()`)
+}
+
+// addColumnToEnded adds a column to the table of ended casts, as a later release might.
+func (r *rig) addColumnToEnded() {
+	r.t.Helper()
+	r.exec(`alter table lateack.casts add column if not exists later text`)
+}
+
+// committedRunsOfEnded returns how many runs of any stage an ended cast committed.
+func (r *rig) committedRunsOfEnded(id string) int {
+	r.t.Helper()
+	return r.number(`select visit from lateack.casts where id = $1 and ended_at is not null`, id)
+}
+
+// ageEnded moves the creation, the last transition and the ending of ended casts into the past.
+func (r *rig) ageEnded(by time.Duration, ids ...string) {
+	r.t.Helper()
+	r.changeRows(len(ids), `update lateack.casts set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval,
+		ended_at = ended_at - $1::interval where id = any($2) and ended_at is not null`, by, ids)
+}
+
+// refuseEndingOf has Postgres refuse to record one cast as ended in the state done.
+// It returns the name of the constraint, which the refusal quotes.
+func (r *rig) refuseEndingOf(id string) (constraint string) {
+	r.t.Helper()
+	quotedID := "'" + strings.ReplaceAll(id, "'", "''") + "'"
+	r.exec(`alter table lateack.casts add constraint refuses_one check (id <> ` + quotedID + ` or state <> 'done')`)
+	return "refuses_one"
+}
+
+// oweReply gives an ended cast a caller, whose reply stays in the outbox for a day.
+func (r *rig) oweReply(id string) {
+	r.t.Helper()
+	r.changeRows(1, `
+		with called as (update lateack.casts set reply = '{}' where id = $1 and ended_at is not null returning queue, id)
+		insert into lateack.outbox (kind, queue, id, due_at) select 'reply', queue, id, now() + '1 day' from called`, id)
+}
+
+// deleteDoneCasts deletes the ended casts that are done, as retention would.
+func (r *rig) deleteDoneCasts() {
+	r.t.Helper()
+	r.exec(`delete from lateack.casts where state = 'done'`)
+}
+
+// seedEnded adds n casts that ended some time ago, a third in each way. Their ids
+// are the prefix and a number.
+func (r *rig) seedEnded(prefix string, n int, ago time.Duration) {
+	r.t.Helper()
+	r.changeRows(n, `insert into lateack.casts (queue, id, state, ended_at)
+		select $1, $2::text || i, (array['done', 'failed', 'cancelled'])[1 + i % 3], now() - $4::interval
+		from generate_series(1, $3::int) i`, r.queue, prefix, n, ago)
+}
+
+// seedEndedOrders adds the ended casts of the large ledger.
+func (r *rig) seedEndedOrders(ended int) {
+	r.t.Helper()
+	r.exec(largeLedgerSQL, r.queue, ended, false)
+}
+
+// largeLedgerSQL describes the queue $1 with $2 ended casts and a twentieth as many
+// dead letters, of three causes. The letters are every second one of the latest casts,
+// as after an outage. A hundred casts share a group, and ten a key and a parent.
+// It inserts the letters if $3 is true, and otherwise the ended casts.
+const largeLedgerSQL = `
+	insert into lateack.casts (queue, id, method, key, grp, parent, digest, state, stage, attempt, visit,
+		created_at, updated_at, ended_at, error, cause, body, envelope, result, history)
+	select $1, md5(i::text), 'order', 'key-' || i / 10, 'group-' || i / 100, md5((i / 10 * 10 - 1)::text), decode(md5(i::text), 'hex'),
+		case when dead then 'dead' when i % 100 = 1 then 'failed' when i % 1000 = 3 then 'cancelled' else 'done' end,
+		stage, dead::int, 2, at, at, case when not dead then at end, error, cause,
+		case when dead then convert_to(json_build_object('order', i, 'note', repeat(md5(i::text), 8))::text, 'UTF8') end,
+		case when dead then '{"content_type":"application/json"}' end, case when not dead then '\x6e756c6c'::bytea end,
+		array[ms || E'\tstarted\t0\treserve\t', ms || E'\tcommitted\t0\treserve\t', ms || E'\tcommitted\t0\tcharge\t',
+			ms || E'\t' || case when dead then 'dead' else 'done' end || E'\t0\t' || stage || E'\t' || coalesce(error, '')]
+	from (select $2::int + $2::int / 20) s (total), generate_series(1, total) i,
+	lateral (select i > total - $2::int / 10 and i % 2 = 0, now() - interval '6 days' * (total - i) / total) a (dead, at),
+	lateral (select case when not dead then 'notify' else (array['reserve', 'charge', 'notify'])[1 + i % 3] end,
+		(date_part('epoch', at) * 1000)::bigint) b (stage, ms),
+	lateral (select case when dead then stage || ': dial tcp 10.0.0.7:' || i || ': connection refused' end,
+		case when dead then stage || ': dial tcp #: connection refused' end) e (error, cause)
+	where dead = $3`
+
+// Joins.
+
+// joinEdges counts the pairs of a waiting cast and one of its predecessors.
+func (r *rig) joinEdges() int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.waits`)
+}
+
+// placeholderIDs returns the ids of the placeholders, which List does not show.
+func (r *rig) placeholderIDs() []string {
+	r.t.Helper()
+	rows, _ := r.DB.Query(r.t.Context(), `select id from lateack.casts where state = 'expected'`)
+	ids, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	r.must(err)
+	return ids
+}
+
+// agePlaceholders moves the creation of placeholders into the past.
+func (r *rig) agePlaceholders(by time.Duration, ids ...string) {
+	r.t.Helper()
+	r.changeRows(len(ids), `update lateack.casts set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval
+		where id = any($2) and state = 'expected'`, by, ids)
+}
+
+// The outbox.
+
+// outboxRows counts all that is yet to be published.
+func (r *rig) outboxRows() int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.outbox`)
+}
+
+// outboxRowsFor counts the outbox's rows for one id.
+func (r *rig) outboxRowsFor(id string) int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.outbox where id = $1`, id)
+}
+
+// outboxRowsNotFor counts the outbox's rows for every id but one.
+func (r *rig) outboxRowsNotFor(id string) int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.outbox where id <> $1`, id)
+}
+
+// outboxRowsDueAfter counts the outbox's rows for one id that have longer than wait to go.
+func (r *rig) outboxRowsDueAfter(id string, wait time.Duration) int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.outbox where id = $1 and due_at > now() + $2::interval`, id, wait)
+}
+
+// outboxRowsContaining counts the outbox's rows that have a text in any column of text.
+func (r *rig) outboxRowsContaining(text string) int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.outbox o where strpos(o::text, $1) > 0`, text)
+}
+
+// outboxWasEverUsed reports whether the outbox has had a row, even one that has since been sent.
+func (r *rig) outboxWasEverUsed() (used bool) {
+	r.t.Helper()
+	r.must(r.DB.QueryRow(r.t.Context(), `select is_called from lateack.outbox_serial_seq`).Scan(&used))
+	return used
+}
+
+// makeOutboxDue makes every row of the outbox due now.
+func (r *rig) makeOutboxDue() {
+	r.t.Helper()
+	r.exec(`update lateack.outbox set due_at = now()`)
+}
+
+// emptyOutbox deletes every row of the outbox, unsent.
+func (r *rig) emptyOutbox() {
+	r.t.Helper()
+	r.exec(`delete from lateack.outbox`)
+}
+
+// deleteOutboxRowsFor deletes the outbox's rows for one id, unsent.
+func (r *rig) deleteOutboxRowsFor(id string) {
+	r.t.Helper()
+	r.exec(`delete from lateack.outbox where id = $1`, id)
+}
+
+// Consumers and queues.
+
+// onlyConsumerID returns the id of the one consumer that has started.
+func (r *rig) onlyConsumerID() int {
+	r.t.Helper()
+	return r.number(`select id from lateack.consumers`)
+}
+
+// lastHeartbeat returns when the one consumer that has started last renewed its lease.
+func (r *rig) lastHeartbeat() (at time.Time) {
+	r.t.Helper()
+	r.must(r.DB.QueryRow(r.t.Context(), `select beat_at from lateack.consumers`).Scan(&at))
+	return at
+}
+
+// newestConsumerHasBeatenFor reports whether the latest consumer to start has
+// renewed its lease more than span after its start.
+func (r *cliRig) newestConsumerHasBeatenFor(span time.Duration) bool {
+	var hasBeaten bool
+	err := r.DB.QueryRow(r.t.Context(), `select beat_at > started_at + $1::interval from lateack.consumers
+		order by started_at desc limit 1`, span).Scan(&hasBeaten)
+	return err == nil && hasBeaten
+}
+
+// probeSeesDeath asks within tx, as a claim would, whether a consumer has died.
+func (r *rig) probeSeesDeath(tx pgx.Tx, consumer int) (dead bool) {
+	r.t.Helper()
+	r.must(tx.QueryRow(r.t.Context(), `select not lateack.alive(id) from lateack.consumers where id = $1`, consumer).Scan(&dead))
+	return dead
+}
+
+// setLease changes the lease that the ledger has for a consumer.
+func (r *rig) setLease(consumer int, lease time.Duration) {
+	r.t.Helper()
+	r.exec(`update lateack.consumers set lease = $2 where id = $1`, consumer, lease)
+}
+
+// postdateHeartbeat puts a consumer's last heartbeat in the future, so that its lease does not run out.
+func (r *rig) postdateHeartbeat(consumer int, ahead time.Duration) {
+	r.t.Helper()
+	r.exec(`update lateack.consumers set beat_at = now() + $2::interval where id = $1`, consumer, ahead)
+}
+
+// renameConsumers replaces every consumer's host and process id with a name.
+func (r *rig) renameConsumers(name string) {
+	r.t.Helper()
+	r.exec(`update lateack.consumers set name = $1`, name)
+}
+
+// seedOrderQueue records the queue as one that has served the method order.
+func (r *rig) seedOrderQueue() {
+	r.t.Helper()
+	r.exec(`insert into lateack.queues values ($1, $1, false, '{"order": ["reserve", "charge", "notify"]}')`, r.queue)
+}
+
+// seedDayOfActivity fills the queue's counts of transitions for each minute of the last day.
+func (r *rig) seedDayOfActivity() {
+	r.t.Helper()
+	r.exec(`insert into lateack.activity select date_trunc('minute', now()) - interval '1 minute' * i, $1, state, 100
+		from generate_series(0, 1440) i, unnest(array['done', 'retrying', 'dead']) state`, r.queue)
+}
