@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/tools/testenv"
+	"github.com/lateack/lateack/ledger"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -52,6 +54,16 @@ func TestEachTipIsPaidOnceThroughKills(t *testing.T) {
 		must(t, db.QueryRow(ctx, "select count(*) from "+query).Scan(&n))
 		return n
 	}
+	l, err := ledger.Open(env.DatabaseURL)
+	must(t, err)
+	defer l.Close()
+	countCasts := func(filter ledger.Filter) (n int) {
+		for _, err := range l.List(ctx, filter) {
+			must(t, err)
+			n++
+		}
+		return n
+	}
 	healthy := httptest.NewServer(node)
 	t.Cleanup(healthy.Close)
 	start := func(nodeURL string) *testenv.Process {
@@ -72,7 +84,11 @@ func TestEachTipIsPaidOnceThroughKills(t *testing.T) {
 	for n := 100; n <= total; n += 100 {
 		testenv.Eventually(t, fmt.Sprint(n, " tips"), func() bool { return count("tips where received") >= n })
 	}
-	testenv.Eventually(t, "every cast to end", func() bool { return count("lateack.casts where ended_at is null") == 0 })
+	testenv.Eventually(t, "every cast to end", func() bool {
+		queues, err := l.Status(ctx)
+		must(t, err)
+		return !slices.ContainsFunc(queues, func(q ledger.QueueStatus) bool { return len(q.Counts) > 0 })
+	})
 
 	must(t, audit(ctx, db, node))
 	node.mu.Lock()
@@ -84,8 +100,8 @@ func TestEachTipIsPaidOnceThroughKills(t *testing.T) {
 		{"payments on the node", len(node.sent), total},
 		{"payments left unreceived", len(node.receivable), 0},
 		{"distinct blocks recorded", count("(select distinct block from tips where received) b"), total},
-		{"casts done", count("lateack.casts where state = 'done'"), 2 * total},
-		{"overdrafts failed", count("lateack.casts where state = 'failed' and id = 'overdraft'"), 1},
+		{"casts done", countCasts(ledger.Filter{State: ledger.Done}), 2 * total},
+		{"overdrafts failed", countCasts(ledger.Filter{State: ledger.Failed, IDs: []string{"overdraft"}}), 1},
 	} {
 		if check.got != check.want {
 			t.Errorf("%s: %d, want %d", check.what, check.got, check.want)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/tools/servers"
+	"github.com/lateack/lateack/ledger"
 )
 
 // probe sends a cast and returns once a worker is stalled in the middle of it.
@@ -41,14 +42,14 @@ func (r *run) takeOver(ctx context.Context, s step, strike func(*worker) (mend f
 		return err
 	}
 	r.timed("takeover after "+s.name, time.Since(began))
-	return r.awaitLedger(ctx, name, "done")
+	return r.awaitLedger(ctx, name, ledger.Done)
 }
 
 // awaitLedger paces the schedule. The audit does not rest on it.
-func (r *run) awaitLedger(ctx context.Context, id, state string) error {
-	return until(ctx, id+" to be "+state, func() (ok bool, err error) {
-		err = r.db.QueryRow(ctx, `select state = $3 from lateack.casts where id = $1 and queue = $2`, id, foreignQueue, state).Scan(&ok)
-		return ok, err
+func (r *run) awaitLedger(ctx context.Context, id string, state ledger.State) error {
+	return until(ctx, id+" to be "+string(state), func() (bool, error) {
+		c, err := r.ledger.Get(ctx, foreignQueue, id)
+		return c.State == state, err
 	})
 }
 
@@ -89,7 +90,7 @@ func sendPoison(ctx context.Context, r *run, s step) error {
 	if err := r.send(ctx, lateack.Message{Queue: foreignQueue, ID: name, Method: "poison", Data: job{Name: name}}); err != nil {
 		return err
 	}
-	if err := r.awaitLedger(ctx, name, "dead"); err != nil {
+	if err := r.awaitLedger(ctx, name, ledger.Dead); err != nil {
 		return err
 	}
 	r.timed("quarantine of a poison cast", time.Since(began))
@@ -122,5 +123,5 @@ func outlastConsumerTimeout(ctx context.Context, r *run, s step) error {
 	if st.release(); err != nil {
 		return err
 	}
-	return r.awaitLedger(ctx, name, "done")
+	return r.awaitLedger(ctx, name, ledger.Done)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/tools/faultproxy"
 	"github.com/lateack/lateack/internal/tools/servers"
+	"github.com/lateack/lateack/ledger"
 )
 
 const (
@@ -34,7 +35,8 @@ const (
 type rig struct {
 	nodes             []*servers.RabbitMQ
 	postgres, bouncer *servers.Server
-	db                *pgxpool.Pool // direct, like the connections of onBroker
+	db                *pgxpool.Pool  // direct, like the connections of onBroker
+	ledger            *ledger.Ledger // direct too
 	service           *service
 	workers           []*worker
 	publisher         *lateack.Publisher
@@ -64,6 +66,11 @@ func (r *rig) startServers(ctx context.Context, cluster bool) (err error) {
 		return err
 	}
 	r.onClose(r.db.Close)
+	r.ledger, err = ledger.Open(r.postgres.URL)
+	if err != nil {
+		return err
+	}
+	r.onClose(r.ledger.Close)
 	if _, err := r.db.Exec(ctx, effectsTable); err != nil {
 		return err
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/lateack/lateack/ledger"
 )
 
 // A run is a rig, a workload and a schedule of faults.
@@ -154,13 +156,29 @@ func (r *run) settle(ctx context.Context) (waiting int, err error) {
 		if time.Since(since) < quiet {
 			continue
 		}
-		var live bool
 		waiting, err = r.waiting()
-		err = errors.Join(err, r.db.QueryRow(ctx, `select exists (select from lateack.casts where ended_at is null and state <> 'dead')`).Scan(&live))
+		live, ledgerErr := r.hasLiveCasts(ctx)
+		err = errors.Join(err, ledgerErr)
 		if err == nil && waiting == 0 && !live || time.Since(since) > stalled {
 			return waiting, err
 		}
 	}
+}
+
+// hasLiveCasts reports whether any cast has neither ended nor become a dead letter.
+func (r *run) hasLiveCasts(ctx context.Context) (bool, error) {
+	queues, err := r.ledger.Status(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, queue := range queues {
+		for _, count := range queue.Counts {
+			if count.State != ledger.Dead {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
 }
 
 func (r *run) saveServerLogs(dir string) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/tools/servers"
+	"github.com/lateack/lateack/ledger"
 )
 
 // patience is how long a figure may take to come right.
@@ -26,6 +27,7 @@ type demo struct {
 	self      string // this program
 	queue     string
 	db        *pgxpool.Pool
+	ledger    *ledger.Ledger
 	broker    *broker.Client
 	consumers []*exec.Cmd
 	logs      []*bytes.Buffer // of every consumer; to be read once it has ended
@@ -45,6 +47,11 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer d.db.Close()
+	d.ledger, err = ledger.Open(databaseURL)
+	if err != nil {
+		return err
+	}
+	defer d.ledger.Close()
 	if d.broker, err = broker.New(broker.Config{URL: amqpURL}); err != nil {
 		return err
 	}
@@ -154,14 +161,25 @@ func (d *demo) read() (f figures, err error) {
 	if f.ready, err = d.broker.Backlog(d.ctx, d.queue); err != nil {
 		return f, err
 	}
+	for c, err := range d.ledger.List(d.ctx, ledger.Filter{Queue: d.queue}) {
+		if err != nil {
+			return f, err
+		}
+		switch c.State {
+		case ledger.Running:
+			f.running++
+		case ledger.Done:
+			f.done++
+		case ledger.Dead:
+			f.dead++
+		}
+	}
 	err = d.db.QueryRow(d.ctx, `
 		select * from
-			(select count(*) filter (where state = 'running'), count(*) filter (where state = 'done'),
-				count(*) filter (where state = 'dead') from lateack.casts where queue = $1) casts,
 			(select count(*) filter (where stage = 'check'), count(*) filter (where stage = 'send'),
 				count(*) filter (where stage = 'record') from runs) runs,
-			(select count(*) from paid) paid`, d.queue).
-		Scan(&f.running, &f.done, &f.dead, &f.check, &f.send, &f.record, &f.paid)
+			(select count(*) from paid) paid`).
+		Scan(&f.check, &f.send, &f.record, &f.paid)
 	return f, err
 }
 
