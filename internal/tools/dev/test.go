@@ -119,6 +119,10 @@ func (r *report) add(e event) {
 		delete(r.pending, e.testID)
 	case e.Test != "" && e.Action == "fail":
 		r.fail(e.testID, "failed")
+	case e.Action == "skip" && strings.Contains(r.pending[e.testID], servers.NoHistory):
+		// Any other skip is a tool that we failed to install. This one we cannot mend.
+		fmt.Fprint(r.out, r.pending[e.testID])
+		delete(r.pending, e.testID)
 	case e.Test != "" && e.Action == "skip":
 		r.fail(e.testID, "skipped")
 	case e.Action == "fail":

@@ -19,6 +19,10 @@ const (
 	DatabaseVar = "LATEACK_TEST_DATABASE_URL"
 )
 
+// NoHistory is why the tests that build an earlier release are skipped in a
+// source archive or a shallow clone. ./dev test prints it, and does not fail for it.
+const NoHistory = "not run: this needs git and the project's history, which a full clone has"
+
 // CacheDir is where ./dev installs programs. Root's is outside its home folder,
 // which the account that runs Postgres cannot read.
 func CacheDir() string {

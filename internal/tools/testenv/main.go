@@ -48,34 +48,44 @@ func Main(m *testing.M, leakOptions ...goleak.Option) {
 // root, such as "./cmd/consumer".
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
-	if built.dir == "" {
-		t.Fatal("testenv.Build needs func TestMain(m *testing.M) { testenv.Main(m) }")
-	}
 	if _, err := os.Stat(pkg); err != nil && !strings.HasPrefix(pkg, module) {
 		pkg = path.Join(module, pkg)
 	}
+	return buildOnce(t, pkg, func(dir string) (string, error) {
+		source, err := filepath.Abs(pkg) // so that "." has a name too
+		if err != nil {
+			return "", err
+		}
+		return compile("", pkg, filepath.Join(dir, filepath.Base(source)))
+	})
+}
+
+// buildOnce returns the program that build made, in a new folder, the first time that name was asked for.
+func buildOnce(t testing.TB, name string, build func(dir string) (string, error)) string {
+	t.Helper()
+	if built.dir == "" {
+		t.Fatal("building a program needs func TestMain(m *testing.M) { testenv.Main(m) }")
+	}
 	built.Lock()
-	build, ok := built.once[pkg]
+	once, ok := built.once[name]
 	if !ok {
-		build = sync.OnceValues(func() (string, error) { return compile(pkg) })
-		built.once[pkg] = build
+		once = sync.OnceValues(func() (string, error) {
+			dir, err := os.MkdirTemp(built.dir, "")
+			if err != nil {
+				return "", err
+			}
+			return build(dir)
+		})
+		built.once[name] = once
 	}
 	built.Unlock()
-	program, err := build()
+	program, err := once()
 	must(t, err)
 	return program
 }
 
-func compile(pkg string) (string, error) {
-	dir, err := os.MkdirTemp(built.dir, "")
-	if err != nil {
-		return "", err
-	}
-	source, err := filepath.Abs(pkg) // so that "." has a name too
-	if err != nil {
-		return "", err
-	}
-	program := filepath.Join(dir, filepath.Base(source))
+// compile builds pkg in the module at root, or in this one if root is empty, and returns the program's path.
+func compile(root, pkg, program string) (string, error) {
 	if runtime.GOOS == "windows" {
 		program += ".exe"
 	}
@@ -83,7 +93,10 @@ func compile(pkg string) (string, error) {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
-	if out, err := exec.Command("go", append(args, pkg)...).CombinedOutput(); err != nil {
+	build := exec.Command("go", append(args, pkg)...)
+	build.Dir = root
+	build.Env = append(os.Environ(), "GOWORK=off") // a workspace would put the checkout in a release's place
+	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build %s: %w\n%s", pkg, err, out)
 	}
 	return program, nil
