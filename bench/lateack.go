@@ -32,7 +32,7 @@ func (t *turn) drainPipeline(ctx context.Context, p lateack.AnyPipeline, before 
 }
 
 func (t *turn) expectDone(ctx context.Context, casts int) error {
-	return cmp.Or(t.expect(ctx, casts, "lateack.casts where state = 'done'"), t.expectPayments(ctx), t.expectQueue(ctx, 0))
+	return cmp.Or(t.expect(ctx, casts, "lateack.ended where state = 'done'"), t.expectPayments(ctx), t.expectQueue(ctx, 0))
 }
 
 // A consumer is all that a process needs to know to serve a turn's queue.

@@ -59,16 +59,16 @@ func fill(ctx context.Context, t *turn) error {
 	}
 	var columns string
 	if err := t.db.QueryRow(ctx, `select string_agg(quote_ident(attname), ', ') from pg_attribute
-		where attrelid = 'lateack.casts'::regclass and attnum > 0 and not attisdropped and attgenerated = '' and attidentity = ''
+		where attrelid = 'lateack.ended'::regclass and attnum > 0 and not attisdropped and attgenerated = '' and attidentity = ''
 			and attname not in ('id', 'ended_at')`).Scan(&columns); err != nil {
 		return err
 	}
 	for _, sql := range []string{
-		fmt.Sprintf(`insert into lateack.casts (id, ended_at, %s)
+		fmt.Sprintf(`insert into lateack.ended (id, ended_at, %s)
 			select lower(left(translate(encode(sha256(int8send(age)), 'base64'), '0189+/', '234567'), length(id))),
 				ended_at - age * interval '10 ms', %[1]s
-			from lateack.casts, generate_series(%d, 1, -1) age`, columns, t.kept.casts-1),
-		"vacuum analyze lateack.casts",
+			from lateack.ended, generate_series(%d, 1, -1) age`, columns, t.kept.casts-1),
+		"vacuum analyze lateack.ended",
 		"checkpoint",
 	} {
 		if _, err := t.db.Exec(ctx, sql); err != nil {

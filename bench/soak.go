@@ -37,7 +37,7 @@ func soak(ctx context.Context, t *turn) error {
 		return err
 	}
 	// Most rows have been pruned, which only happens to ended casts.
-	if err := cmp.Or(t.expect(ctx, 0, "lateack.casts where state <> 'done'"), t.expectQueue(ctx, 0)); err != nil {
+	if err := cmp.Or(t.expect(ctx, 0, "lateack.all_casts where state <> 'done'"), t.expectQueue(ctx, 0)); err != nil {
 		return err
 	}
 	t.result.Timeline = timeline

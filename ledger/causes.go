@@ -26,18 +26,11 @@ type Cause struct {
 	SampleError string `json:"sample_error"`
 }
 
-const causeID = `left(md5(c.method || E'\t' || c.stage || E'\t' || coalesce(c.cause, '')), 8)`
-
 // Causes groups the matching dead letters, most numerous first. The filter's Limit caps the causes.
 func (l *Ledger) Causes(ctx context.Context, f Filter) ([]Cause, error) {
 	f.State = Dead
-	args := pgx.NamedArgs{"limit": f.Limit}
-	rows, _ := l.pool.Query(ctx, `
-		select `+causeID+`, c.queue, c.method, c.stage, coalesce(c.cause, ''), n, first, last, sample,
-			(select coalesce(error, '') from lateack.casts where id = sample and queue = c.queue)
-		from (select queue, method, stage, cause, count(*) n, min(updated_at) first, max(updated_at) last, min(id) sample
-			from lateack.casts c where `+f.where(args)+` group by 1, 2, 3, 4 order by n desc, sample limit nullif(@limit::int, 0)) c
-		order by n desc, sample`, pgx.QueryExecModeExec, args)
+	statement, args := f.query("causes")
+	rows, _ := l.pool.Query(ctx, statement, pgx.QueryExecModeExec, args)
 	causes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Cause])
 	return causes, explain(err)
 }
@@ -55,11 +48,4 @@ func pattern(text, id string) string {
 	}
 	text = varying.ReplaceAllString(text, "#")
 	return strings.ToValidUTF8(text[:min(len(text), maxPattern)], "")
-}
-
-func opCause(o *op) string {
-	if o.move.State != Dead {
-		return ""
-	}
-	return pattern(o.move.Error, o.ID)
 }

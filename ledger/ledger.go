@@ -1,8 +1,11 @@
 // Package ledger is lateack's record in Postgres: each cast's state, stage,
 // saved data and history, and the outbox. It holds all the SQL, and no AMQP.
 //
-// A [Ledger] serves operators: it inspects, replays and cancels. A [Session] is
-// one consumer process's side, which package lateack drives.
+// A [Ledger] serves operators: it inspects, replays and cancels.
+//
+// A [Session] is one consumer process's side. It, [Claim] and the types that
+// their methods take belong to the engine, which package lateack drives. They
+// keep working, but an application has no need of them.
 package ledger
 
 import (
@@ -67,7 +70,9 @@ const connectTimeout = 10 * time.Second
 // newPool returns a pool that works through a transaction pooler too.
 func newPool(cfg *pgxpool.Config, name string, size int32) (*pgxpool.Pool, error) {
 	cfg = cfg.Copy()
-	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = size, 0, 0
+	cfg.MaxConns = size
+	cfg.MinConns = 0
+	cfg.MinIdleConns = 0
 	cfg.PingTimeout = connectTimeout / 2
 	cfg.ConnConfig.RuntimeParams["application_name"] = name
 	if cfg.ConnConfig.ConnectTimeout == 0 {
@@ -92,7 +97,8 @@ func newPool(cfg *pgxpool.Config, name string, size int32) (*pgxpool.Pool, error
 			direct, err := isDirect(ctx, conn)
 			if err != nil {
 				return err
-			} else if direct {
+			}
+			if direct {
 				mode.Store(int32(pgx.QueryExecModeCacheStatement))
 			} else {
 				mode.Store(int32(pgx.QueryExecModeCacheDescribe))
@@ -137,8 +143,8 @@ func unavailable(err error) bool {
 
 // explain adds what to do about a database that has no ledger.
 func explain(err error) error {
-	if code := sqlState(err); code == "42P01" || code == "3F000" {
-		return fmt.Errorf("this database has no ledger yet; start a consumer or run `consumer migrate`: %w", err)
+	if code := sqlState(err); code == "42P01" || code == "3F000" || code == "42883" {
+		return fmt.Errorf("this database has no ledger yet, or an earlier release's; start a consumer or run `consumer migrate`: %w", err)
 	}
 	return err
 }

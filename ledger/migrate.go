@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/lateack/lateack/internal/outage"
 	"github.com/lateack/lateack/migrations"
 )
 
@@ -19,59 +21,77 @@ func migrationFiles() []string {
 	return files
 }
 
-const versionSQL = `select max(version), max(works_from) from lateack.migrations`
-
-// schemaVersion reads the answer to versionSQL, and fails if this release cannot work with that schema.
-func schemaVersion(row pgx.Row) (version int, err error) {
-	var worksFrom int
-	if err = row.Scan(&version, &worksFrom); err == nil && worksFrom > len(migrationFiles()) {
-		err = fmt.Errorf("%w: the schema is at version %d and needs a release that knows version %d; this one knows %d",
-			ErrNewerSchema, version, worksFrom, len(migrationFiles()))
+// schemaVersion reads the answer to schema_version, and fails if this release cannot work with that schema.
+func schemaVersion(row pgx.Row) (int, error) {
+	var version, worksFrom int
+	if err := row.Scan(&version, &worksFrom); err != nil {
+		return 0, err
 	}
-	return version, err
+	known := len(migrationFiles())
+	if worksFrom > known {
+		return version, fmt.Errorf("%w: the schema is at version %d and needs a release that knows version %d; this one knows %d",
+			ErrNewerSchema, version, worksFrom, known)
+	}
+	return version, nil
 }
 
 // refuseNewerSchema leaves any other trouble to the statement that the connection is for.
 func refuseNewerSchema(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := schemaVersion(conn.QueryRow(ctx, versionSQL)); errors.Is(err, ErrNewerSchema) {
+	if _, err := schemaVersion(conn.QueryRow(ctx, sql("schema_version"))); errors.Is(err, ErrNewerSchema) {
 		return err
 	}
 	return nil
 }
 
+// While a migration waits for a table's lock, every claim waits behind it. So if a
+// long transaction has the table, the migration steps aside, and tries again after a pause.
+const (
+	migrationLockWait = 2 * time.Second
+	migrationTries    = 5
+)
+
 // Migrate applies the migrations that the database lacks, and returns how many.
 // Any number of processes may call it at once. With none to apply, it needs no
 // right to create anything.
 func (l *Ledger) Migrate(ctx context.Context) (applied int, err error) {
-	files := migrationFiles()
-	err = pgx.BeginTxFunc(ctx, l.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		// The timeout frees the lock of a process that freezes here.
-		if _, err := tx.Exec(ctx, `set local idle_in_transaction_session_timeout = '20s'; select pg_advisory_xact_lock(`+migrateLock+`)`); err != nil {
+	for try := 1; ; try++ {
+		err = pgx.BeginTxFunc(ctx, l.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+			applied, err = applyMigrations(ctx, tx)
 			return err
+		})
+		switch {
+		case err == nil:
+			return applied, nil
+		case !contended(err):
+			return 0, err
+		case try == migrationTries || !outage.Sleep(ctx, migrationLockWait):
+			return 0, fmt.Errorf("a long transaction, such as a backup, is using the ledger's tables; nothing was changed: %w", err)
 		}
-		var exists bool
-		var version int
-		err := tx.QueryRow(ctx, `select exists (select from pg_tables where schemaname = 'lateack' and tablename = 'migrations')`).Scan(&exists)
-		if err == nil && exists {
-			version, err = schemaVersion(tx.QueryRow(ctx, versionSQL))
-		}
-		if err != nil {
-			return err
-		}
-		for _, name := range files[min(version, len(files)):] {
-			sql, err := migrations.FS.ReadFile(name)
-			if err == nil {
-				_, err = tx.Exec(ctx, string(sql))
-			}
-			if err != nil {
-				return fmt.Errorf("migration %s: %w", name, err)
-			}
-			applied++
-		}
-		return nil
-	})
-	if err != nil {
+	}
+}
+
+func applyMigrations(ctx context.Context, tx pgx.Tx) (applied int, err error) {
+	if _, err := tx.Exec(ctx, sql("lock_migrations")); err != nil {
 		return 0, err
 	}
-	return applied, nil
+	var hasLedger bool
+	if err := tx.QueryRow(ctx, sql("prepare_migration"), migrationLockWait.String()).Scan(&hasLedger, nil); err != nil {
+		return 0, err
+	}
+	version := 0
+	if hasLedger {
+		version, err = schemaVersion(tx.QueryRow(ctx, sql("schema_version")))
+		if err != nil {
+			return 0, err
+		}
+	}
+	files := migrationFiles()
+	lacking := files[min(version, len(files)):]
+	for _, name := range lacking {
+		text, _ := migrations.FS.ReadFile(name) // embedded, so it cannot fail
+		if _, err := tx.Exec(ctx, string(text)); err != nil {
+			return 0, fmt.Errorf("migration %s: %w", name, err)
+		}
+	}
+	return len(lacking), nil
 }

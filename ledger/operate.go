@@ -8,22 +8,24 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Discard ends the matching dead letters as cancelled, and returns how many.
 // Their data is gone for good.
 func (l *Ledger) Discard(ctx context.Context, f Filter) (int, error) {
 	f.State = Dead
-	return l.change(ctx, f, "c.state = 'dead'", false, `
-		state = 'cancelled', ended_at = now(), body = null, envelope = null, data = null, outputs = null,
-		history = lateack.noted(c.history, lateack.entry('discarded', c.attempt, c.stage, null))`, pgx.NamedArgs{})
+	return l.changeMatching(ctx, f, func(b *countingBatch, queues, ids []string) {
+		b.count(sql("end_unclaimed"), queues, ids, []State{Dead}, "discarded", nil)
+	})
 }
 
 // Retry ends the backoff of the matching retrying casts, and returns how many.
 func (l *Ledger) Retry(ctx context.Context, f Filter) (int, error) {
 	f.State = Retrying
-	return l.change(ctx, f, "c.state = 'retrying'", true, `
-		due_at = now(), history = lateack.noted(c.history, lateack.entry('retried', c.attempt, c.stage, null))`, pgx.NamedArgs{})
+	return l.changeMatching(ctx, f, func(b *countingBatch, queues, ids []string) {
+		b.count(sql("retry"), queues, ids)
+	})
 }
 
 // Cancel cancels casts of a queue by id, and returns how many had not ended.
@@ -35,27 +37,13 @@ func (l *Ledger) Cancel(ctx context.Context, queue string, ids ...string) (int, 
 	if queue == "" || len(ids) == 0 {
 		return 0, errors.New("cancelling needs a queue and an id")
 	}
-	total := 0
-	for ids := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(ids))), changeBatch) {
-		var marked int
-		err := patiently(ctx, func() error {
-			tag, err := l.pool.Exec(ctx, `
-				insert into lateack.casts as c (queue, id, state, error, ended_at, history)
-				select $1, id, 'cancelled', $3, now(), lateack.noted('{}', lateack.entry('cancelled', 0, '', $3)) from unnest($2::text[]) id
-				on conflict (id, queue) do update set (state, error, ended_at, history) = ('cancelled', $3, now(), excluded.history)
-				where c.state = 'expected'`, queue, ids, "cancelled before it arrived")
-			marked = int(tag.RowsAffected())
-			return err
-		})
-		if err != nil {
-			return total, explain(err)
-		}
-		n, err := l.cancel(ctx, Filter{Queue: queue, IDs: ids}, "cancelled by request")
-		if total += marked + n; err != nil {
-			return total, err
-		}
-	}
-	return total, nil
+	distinct := slices.Compact(slices.Sorted(slices.Values(ids)))
+	casts := column(distinct, func(id string) ref { return ref{Queue: queue, ID: id} })
+	return l.change(ctx, casts, func(b *countingBatch, queues, ids []string) {
+		b.batch.Queue(sql("expect_unseen"), queue, ids)
+		b.count(sql("end_unclaimed"), queues, ids, []State{expected}, Cancelled, "cancelled before it arrived")
+		queueCancel(b, queues, ids, "cancelled by request")
+	})
 }
 
 // CancelGroup cancels a group's casts on every queue, as Cancel does, and
@@ -65,41 +53,32 @@ func (l *Ledger) CancelGroup(ctx context.Context, group string) (int, error) {
 	if group == "" {
 		return 0, errors.New("the group's name is empty")
 	}
-	// The lock waits for the claims in flight, so each cast sees the marker or is seen below.
-	var b pgx.Batch
-	b.Queue(`select pg_advisory_xact_lock(` + groupsLock + `)`)
-	b.Queue(`insert into lateack.cancelled_groups values ($1) on conflict (grp) do update set created_at = now()`, group)
-	if err := l.pool.SendBatch(ctx, &b).Close(); err != nil {
+	var mark pgx.Batch
+	mark.Queue(sql("lock_groups"))
+	mark.Queue(sql("mark_group_cancelled"), group)
+	if err := l.pool.SendBatch(ctx, &mark).Close(); err != nil {
 		return 0, explain(err)
 	}
-	return l.cancel(ctx, Filter{Group: group}, groupCancelled)
+	casts, err := l.find(ctx, Filter{Group: group}, "not c.ended")
+	if err != nil {
+		return 0, err
+	}
+	return l.change(ctx, casts, func(b *countingBatch, queues, ids []string) {
+		queueCancel(b, queues, ids, "its group was cancelled")
+	})
 }
 
-const groupCancelled = "its group was cancelled"
-
-func (l *Ledger) cancel(ctx context.Context, f Filter, reason string) (int, error) {
-	// One statement serves running and waiting casts, since one may become the other.
-	set := `cancel = @reason`
-	for _, ending := range [][2]string{
-		{"state", "'cancelled'"}, {"ended_at", "now()"}, {"error", "@reason"}, {"due_at", "null"}, {"ticket", "null"},
-		{"body", "null"}, {"envelope", "null"}, {"data", "null"}, {"outputs", "null"},
-		{"history", "lateack.noted(c.history, lateack.entry('cancelled', c.attempt, c.stage, @reason))"},
-	} {
-		set += fmt.Sprintf(", %[1]s = case when c.state = 'running' then c.%[1]s else %[2]s end", ending[0], ending[1])
-	}
-	n, err := l.change(ctx, f, "c.state in ('queued', 'held', 'running', 'retrying')", false, set, pgx.NamedArgs{"reason": reason})
-	if err == nil {
-		_, err = l.pool.Exec(ctx, `select pg_notify('lateack', 'orders')`)
-	}
-	return n, explain(err)
+// queueCancel ends the casts that wait, and tells the owners of those that run.
+func queueCancel(b *countingBatch, queues, ids []string, reason string) {
+	b.count(sql("mark_cancelled"), queues, ids, reason)
+	b.batch.Queue(sql("end_unclaimed"), queues, ids, []State{Queued, Held, Retrying}, Cancelled, reason)
+	b.batch.Queue(sql("announce_orders"))
 }
 
 // SetPaused stops or resumes every consumer's intake from a queue. Running casts
 // finish. The setting survives restarts.
 func (l *Ledger) SetPaused(ctx context.Context, queue string, paused bool) error {
-	tag, err := l.pool.Exec(ctx, `
-		with q as (update lateack.queues set paused = $2 where name = $1 returning 1)
-		select pg_notify('lateack', 'orders') from q`, queue, paused)
+	tag, err := l.pool.Exec(ctx, sql("set_paused"), queue, paused)
 	if err == nil && tag.RowsAffected() == 0 {
 		return fmt.Errorf("no consumer has served a queue named %q", queue)
 	}
@@ -111,58 +90,64 @@ const (
 	lastBatchGrace = 5 * time.Second
 )
 
-// change applies set, once each, to the casts that match both f and where when
-// it starts and still match where when their turn comes. It goes in small
-// transactions, so an interrupted call can be repeated for the rest.
-func (l *Ledger) change(ctx context.Context, f Filter, where string, send bool, set string, args pgx.NamedArgs) (int, error) {
-	refs, err := l.find(ctx, f, where)
+// A change adds the statements that do something to a batch of casts.
+type change func(b *countingBatch, queues, ids []string)
+
+// A countingBatch is a transaction that counts the casts that it changes.
+type countingBatch struct {
+	batch   *pgx.Batch
+	changed int
+}
+
+// count adds a statement, each of whose rows is a changed cast.
+func (b *countingBatch) count(statement string, args ...any) {
+	b.batch.Queue(statement, args...).Exec(func(tag pgconn.CommandTag) error {
+		b.changed += int(tag.RowsAffected())
+		return nil
+	})
+}
+
+func (l *Ledger) changeMatching(ctx context.Context, f Filter, queueChange change) (int, error) {
+	casts, err := l.find(ctx, f)
 	if err != nil {
 		return 0, err
 	}
-	return l.apply(ctx, refs, where, send, set, args)
+	return l.change(ctx, casts, queueChange)
 }
 
-func (l *Ledger) find(ctx context.Context, f Filter, where string) ([]ref, error) {
-	args := pgx.NamedArgs{}
-	rows, _ := l.pool.Query(ctx, `select c.queue, c.id from lateack.casts c where `+f.where(args)+` and `+where+f.tail(args), pgx.QueryExecModeExec, args)
-	refs, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ref])
-	return refs, explain(err)
+// find returns the casts that match a filter and any extra conditions.
+func (l *Ledger) find(ctx context.Context, f Filter, extra ...string) ([]ref, error) {
+	statement, args := f.query("find", extra...)
+	rows, _ := l.pool.Query(ctx, statement, pgx.QueryExecModeExec, args)
+	casts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ref])
+	return casts, explain(err)
 }
 
-// apply returns how many casts it changed. With send it also puts them in the outbox.
-func (l *Ledger) apply(ctx context.Context, refs []ref, where string, send bool, set string, args pgx.NamedArgs) (int, error) {
+// change returns how many of the casts it changed. It goes in small transactions,
+// so an interrupted call can be repeated for the rest.
+func (l *Ledger) change(ctx context.Context, casts []ref, queueChange change) (int, error) {
 	// A batch in flight gets a moment to answer after ctx ends, so that the count is right.
 	writes, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastBatchGrace, abandon) })()
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(lastBatchGrace, abandon) })
+	defer stop()
+
 	total := 0
-	for refs := range slices.Chunk(refs, changeBatch) {
+	for chunk := range slices.Chunk(casts, changeBatch) {
 		if ctx.Err() != nil {
 			return total, ctx.Err()
 		}
-		slices.SortFunc(refs, ref.compare)
-		args["queues"] = column(refs, refQueue)
-		args["ids"] = column(refs, refID)
-		args["send"] = send
-		var n int
-		err := patiently(ctx, func() error {
-			b := newBatch()
-			b.Queue(`
-				with changed as (
-					update lateack.casts c set updated_at = now(), `+set+`
-					from unnest(@queues::text[], @ids::text[]) o (queue, id)
-					where c.id = o.id and c.queue = o.queue and `+where+` returning c.queue, c.id),
-				sent as (insert into lateack.outbox (queue, id) select * from changed where @send)
-				select count(*) from changed`, args).QueryRow(func(row pgx.Row) error { return row.Scan(&n) })
-			return commit(writes, l.pool, b)
+		inLockOrder := slices.SortedFunc(slices.Values(chunk), ref.compare)
+		var b countingBatch
+		err := retryContended(ctx, func() error {
+			b = countingBatch{batch: newBatch()}
+			queueChange(&b, column(inLockOrder, refQueue), column(inLockOrder, refID))
+			return commit(writes, l.pool, b.batch)
 		})
 		if err != nil {
 			return total, explain(err)
 		}
-		total += n
+		total += b.changed
 	}
 	return total, nil
 }
-
-func refQueue(r ref) string { return r.Queue }
-func refID(r ref) string    { return r.ID }

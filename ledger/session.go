@@ -2,10 +2,13 @@ package ledger
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -39,6 +42,9 @@ type Served struct {
 	Home      string
 	Slots     int
 	Pipelines map[string][]string // each method's stages
+	// StageLists is Pipelines with each stage's oldest name. A new cast records its
+	// method's list, and has it as Claim.StartedUnder from then on.
+	StageLists map[string][]string
 }
 
 // Session is one consumer process's presence in the ledger: its heartbeat, its
@@ -51,6 +57,9 @@ type Session struct {
 	id     int64
 	name   string
 	queues []string
+	// These are filled in at the start, and only read after it.
+	stageLists map[pipelineName]stageList
+	resumable  map[string]*resumableCount // by queue
 
 	chores, writers, beats, stages *pgxpool.Pool
 	stop                           context.CancelFunc
@@ -70,23 +79,49 @@ type Session struct {
 func NewSession(cfg SessionConfig) (*Session, error) {
 	host, _ := os.Hostname()
 	s := &Session{
-		cfg: cfg, id: newToken(), name: fmt.Sprintf("%s:%d", host, os.Getpid()),
-		away: outage.New(cfg.Logger, "writing to Postgres"), outboxReady: make(chan struct{}, 1),
-		claims: map[int64]*Claim{}, writes: writeQueue{ready: make(chan struct{}, 1)},
+		cfg:         cfg,
+		id:          newToken(),
+		name:        fmt.Sprintf("%s:%d", host, os.Getpid()),
+		stageLists:  map[pipelineName]stageList{},
+		resumable:   map[string]*resumableCount{},
+		writes:      writeQueue{ready: make(chan struct{}, 1)},
+		away:        outage.New(cfg.Logger, "writing to Postgres"),
+		outboxReady: make(chan struct{}, 1),
+		claims:      map[int64]*Claim{},
 	}
-	var err error
 	if cfg.URL == "" && cfg.Pool != nil {
 		s.conn = cfg.Pool.Config()
-	} else if s.conn, err = parseURL(cfg.URL); err != nil {
-		return nil, err
+	} else {
+		var err error
+		s.conn, err = parseURL(cfg.URL)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if cfg.Dial != nil {
 		s.conn.ConnConfig.DialFunc = cfg.Dial
 	}
-	for name := range cfg.Queues {
+	for name, q := range cfg.Queues {
 		s.queues = append(s.queues, name)
+		s.resumable[name] = &resumableCount{ready: make(chan struct{}, 1)}
+		for method, stages := range q.StageLists {
+			s.stageLists[pipelineName{name, method}] = newStageList(stages)
+		}
 	}
 	return s, nil
+}
+
+type pipelineName struct{ queue, method string }
+
+// A stageList is stored once, under a hash that every consumer computes alike.
+type stageList struct {
+	id    int64
+	names []string
+}
+
+func newStageList(names []string) stageList {
+	sum := sha256.Sum256([]byte(strings.Join(names, "\t")))
+	return stageList{id: int64(binary.BigEndian.Uint64(sum[:])) | 1, names: names} // 0 means none
 }
 
 func newToken() int64 { return rand.Int64() | 1 }
@@ -115,6 +150,8 @@ func (s *Session) Start(ctx context.Context) error {
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
 	s.running.Go(func() { s.heartbeat(life) })
+	s.running.Go(func() { s.vacuumAfterEndings(life) })
+	s.running.Go(func() { s.moveOldEndings(life) })
 	for range writers {
 		s.running.Go(func() { s.writeGroups(life) })
 	}
@@ -129,14 +166,20 @@ func (s *Session) register(ctx context.Context) error {
 	}
 	ctx, cancel = context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	if applied, err := (&Ledger{s.chores}).Migrate(ctx); err != nil {
+	applied, err := (&Ledger{s.chores}).Migrate(ctx)
+	if err != nil {
 		return err
-	} else if applied > 0 {
+	}
+	if applied > 0 {
 		s.cfg.Logger.Info("migrated the ledger", zap.Int("migrations", applied))
 	}
 	for name, q := range s.cfg.Queues {
-		if _, err := s.chores.Exec(ctx, `insert into lateack.queues (name, home, pipelines) values ($1, $2, $3)
-			on conflict (name) do update set home = excluded.home, pipelines = excluded.pipelines`, name, q.Home, q.Pipelines); err != nil {
+		if _, err := s.chores.Exec(ctx, sql("register_queue"), name, q.Home, q.Pipelines); err != nil {
+			return err
+		}
+	}
+	for _, list := range s.stageLists {
+		if _, err := s.chores.Exec(ctx, sql("register_stage_list"), list.id, list.names); err != nil {
 			return err
 		}
 	}
@@ -149,8 +192,11 @@ func (s *Session) openPools() (err error) {
 		err = errors.Join(err, failed)
 		return pool
 	}
-	s.chores, s.writers, s.beats = open(4), open(writers), open(1)
-	if s.stages = s.cfg.Pool; s.stages == nil {
+	s.chores = open(4)
+	s.writers = open(writers)
+	s.beats = open(1)
+	s.stages = s.cfg.Pool
+	if s.stages == nil {
 		size := int32(16)
 		if plain, err := pgconn.ParseConfig(s.cfg.URL); err == nil && plain.RuntimeParams["pool_max_conns"] != "" {
 			size = s.conn.MaxConns
@@ -166,14 +212,12 @@ func (s *Session) Close() {
 	if s.stop != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		b := newBatch()
-		b.Queue(releaseSQL(`c.owner = $2`, "0", "its consumer stopped"), s.queues, s.id)
-		if err := commit(ctx, s.chores, b); err != nil {
+		if err := s.releaseAll(ctx); err != nil {
 			s.cfg.Logger.Warn("could not sign off in the ledger; any claims left will be taken over", zap.Error(err))
 		}
 		s.stop()
 		s.running.Wait()
-		_, _ = s.chores.Exec(ctx, `delete from lateack.consumers where id = $1`, s.id) // else it expires
+		_, _ = s.chores.Exec(ctx, sql("sign_off"), s.id) // else it expires
 	}
 	// A pool waits for a handler that keeps its connection, and for a silent server.
 	var pools sync.WaitGroup
@@ -183,7 +227,10 @@ func (s *Session) Close() {
 		}
 	}
 	closed := make(chan struct{})
-	go func() { pools.Wait(); close(closed) }()
+	go func() {
+		pools.Wait()
+		close(closed)
+	}()
 	select {
 	case <-closed:
 	case <-time.After(time.Second):
@@ -196,7 +243,7 @@ func (s *Session) timeout() time.Duration { return max(s.cfg.Lease, 5*time.Secon
 // persist repeats an idempotent write until Postgres has answered it.
 func (s *Session) persist(ctx context.Context, write func(context.Context) error) error {
 	for {
-		err := patiently(ctx, func() error {
+		err := retryContended(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, s.timeout())
 			defer cancel()
 			return write(ctx)
@@ -204,7 +251,8 @@ func (s *Session) persist(ctx context.Context, write func(context.Context) error
 		if err == nil {
 			s.away.Over()
 			return nil
-		} else if refused(err) {
+		}
+		if refused(err) {
 			return fmt.Errorf("%w: %w", ErrRefused, err)
 		}
 		if !s.away.Wait(ctx, err) {

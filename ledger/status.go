@@ -40,18 +40,7 @@ type Consumer struct {
 
 // Status returns every queue that a consumer has served or that has casts waiting, by name.
 func (l *Ledger) Status(ctx context.Context) ([]QueueStatus, error) {
-	rows, _ := l.pool.Query(ctx, `
-		with counts as (
-			select queue, json_agg(n order by method, stage, state) as counts from (
-				select queue, method, stage, state, count(*) as casts, min(updated_at) as oldest from lateack.casts
-				where ended_at is null and state <> 'expected' group by 1, 2, 3, 4) n
-			group by queue),
-		unsent as (select queue, count(*) from lateack.outbox where tries > 2 and due_at < now() + '2 min' group by 1)
-		select coalesce(q.name, n.queue, u.queue), coalesce(q.paused, false), coalesce(q.pipelines, '{}'), coalesce(n.counts, '[]'), (
-			select coalesce(json_agg(json_build_object('name', c.name, 'slots', c.slots -> q.name, 'started_at', c.started_at)
-				order by c.started_at), '[]')
-			from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id)), coalesce(u.count, 0)
-		from lateack.queues q full join counts n on n.queue = q.name full join unsent u on u.queue = coalesce(q.name, n.queue) order by 1`)
+	rows, _ := l.pool.Query(ctx, sql("status"))
 	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[QueueStatus])
 	return all, explain(err)
 }

@@ -8,19 +8,6 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// releaseSQL takes the running casts of the queues $1 that match where from
-// their owner, and sends them through the outbox.
-func releaseSQL(where, crashes, why string) string {
-	return `
-		with released as (
-			update lateack.casts set state = 'queued', owner = null, token = 0, due_at = now(), updated_at = now(),
-				crashes = crashes + ` + crashes + `, history = lateack.noted(history, lateack.entry('released', attempt, stage, '` + why + `'))
-			where ctid = any(array(select ctid from lateack.casts c
-				where c.queue = any($1) and c.state = 'running' and c.ended_at is null and ` + where + ` for update skip locked))
-			returning queue, id)
-		insert into lateack.outbox (queue, id) select * from released`
-}
-
 // chore runs the statements that queue adds, in one transaction, once.
 func (s *Session) chore(ctx context.Context, queue func(*pgx.Batch)) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout())
@@ -35,56 +22,83 @@ func (s *Session) chore(ctx context.Context, queue func(*pgx.Batch)) error {
 // that was committed after we had given up on it is released. It also saves the
 // counts for [Ledger.Activity].
 func (s *Session) Reconcile(ctx context.Context) error {
-	return errors.Join(s.squareClaims(ctx), s.saveActivity(ctx))
+	return errors.Join(s.reconcileClaims(ctx), s.saveActivity(ctx))
 }
 
-func (s *Session) squareClaims(ctx context.Context) error {
-	believed, owned := s.open(true), map[int64]bool{}
-	if err := s.chore(ctx, func(b *pgx.Batch) {
-		var token int64
-		each(b.Queue(`select token from lateack.casts where queue = any($1) and state = 'running' and ended_at is null and owner = $2`,
-			s.queues, s.id), []any{&token}, func() { owned[token] = true })
-	}); err != nil {
+// A storedClaim is a claim as the ledger has it.
+type storedClaim struct {
+	cast  ref
+	token int64
+}
+
+// readClaims returns the claims that are this session's, and those on its queues whose owner is gone.
+func (s *Session) readClaims(ctx context.Context) (ours, orphaned []storedClaim, err error) {
+	err = s.chore(ctx, func(b *pgx.Batch) {
+		var claim storedClaim
+		var isOurs bool
+		forEachRow(b.Queue(sql("read_claims"), s.queues, s.id), []any{&claim.cast.Queue, &claim.cast.ID, &claim.token, &isOurs}, func() {
+			if isOurs {
+				ours = append(ours, claim)
+			} else {
+				orphaned = append(orphaned, claim)
+			}
+		})
+	})
+	return ours, orphaned, err
+}
+
+func queueRelease(b *pgx.Batch, claims []storedClaim, crashes int, reason string) {
+	if len(claims) == 0 {
+		return
+	}
+	b.Queue(sql("release"),
+		column(claims, func(c storedClaim) string { return c.cast.Queue }),
+		column(claims, func(c storedClaim) string { return c.cast.ID }),
+		column(claims, func(c storedClaim) int64 { return c.token }),
+		crashes, reason)
+}
+
+func (s *Session) reconcileClaims(ctx context.Context) error {
+	believed, _ := s.openClaims() // before the read, which could miss one that is granted after it
+	ours, orphaned, err := s.readClaims(ctx)
+	if err != nil {
 		return err
 	}
+	stored := map[int64]bool{}
+	var abandoned []storedClaim
+	for _, claim := range ours {
+		stored[claim.token] = true
+		if s.claimWith(claim.token) == nil {
+			abandoned = append(abandoned, claim)
+		}
+	}
 	for _, c := range believed {
-		if !owned[c.token] {
+		if !stored[c.token] {
 			c.interrupt(ErrLost) // or it has just been given up, and then nothing is running
 		}
 	}
-	var forgotten []int64
-	for token := range owned {
-		if s.claim(token) == nil {
-			forgotten = append(forgotten, token)
-		}
-	}
 	return s.chore(ctx, func(b *pgx.Batch) {
-		b.Queue(releaseSQL(`c.token = any($2)`, "0", "its claim was abandoned"), s.queues, forgotten)
-		if s.health.mayJudge(s.cfg.Lease) {
-			b.Queue(releaseSQL(`c.owner <> $2 and not exists (select from lateack.consumers where id = c.owner)`, "1", "its owner died"),
-				s.queues, s.id)
+		queueRelease(b, abandoned, 0, "its claim was abandoned")
+		if s.mayPresumeOthersDead() {
+			queueRelease(b, orphaned, 1, "its owner died")
 		}
-		// A write of ours that was cut off half-way keeps its locks until the server notices.
-		b.Queue(`select pg_terminate_backend(pid) from pg_stat_activity where application_name = $1 and usename = current_user
-			and wait_event = 'ClientRead' and xact_start < now() - $2::interval`, s.tag(), s.timeout())
+		b.Queue(sql("end_abandoned_writes"), s.tag(), s.timeout())
 	})
+}
+
+// releaseAll gives up whatever the session still has claimed, so that its exit does not count as a crash.
+func (s *Session) releaseAll(ctx context.Context) error {
+	ours, _, err := s.readClaims(ctx)
+	if err != nil || len(ours) == 0 {
+		return err
+	}
+	return s.chore(ctx, func(b *pgx.Batch) { queueRelease(b, ours, 0, "its consumer stopped") })
 }
 
 // ResendOverdue sends, through the outbox, up to limit casts of a queue that
 // have been due for longer than overdue, in case the broker lost its copy. It returns how many.
 func (s *Session) ResendOverdue(ctx context.Context, queue string, overdue time.Duration, limit int) (n int, err error) {
-	err = s.chore(ctx, func(b *pgx.Batch) {
-		each(b.Queue(`
-			with overdue as (
-				update lateack.casts set due_at = now(), history = lateack.noted(history, lateack.entry('resent', attempt, stage, null))
-				where ctid = any(array(select ctid from lateack.casts c
-					where queue = $1 and state in ('queued', 'retrying') and ended_at is null and due_at < now() - $2::interval
-						and not exists (select from lateack.outbox o where o.id = c.id and o.queue = c.queue and o.due_at < now() + '2 min')
-					limit $3 for update skip locked))
-				returning queue, id),
-			sent as (insert into lateack.outbox (queue, id) select * from overdue)
-			select count(*) from overdue`, queue, overdue, limit), []any{&n}, func() {})
-	})
+	err = s.chore(ctx, func(b *pgx.Batch) { scanInto(b.Queue(sql("resend_overdue"), queue, overdue, limit), &n) })
 	return n, err
 }
 
@@ -94,19 +108,15 @@ const pruneBatch = 2000
 // retention, and reports whether there may be more. It keeps those that a join
 // or the outbox still needs.
 func (s *Session) Prune(ctx context.Context, queue string, retention time.Duration) (more bool, err error) {
-	// Going by ctid skips a row that a join has just marked.
-	const unneeded = ` and not (awaited and exists (select from lateack.waits w where w.id = c.id and w.queue = c.queue))
-		and not (reply is not null and exists (select from lateack.outbox o where o.id = c.id and o.queue = c.queue))`
 	err = s.chore(ctx, func(b *pgx.Batch) {
-		each(b.Queue(`
-			with gone as (delete from lateack.casts where ctid = any(array(select ctid from lateack.casts c
-				where queue = $1 and ended_at < now() - $2::interval`+unneeded+` order by ended_at limit $3 for update skip locked)) returning 1)
-			select count(*) = $3 from gone`, queue, retention, pruneBatch), []any{&more}, func() {})
-		b.Queue(`delete from lateack.casts where ctid = any(array(select ctid from lateack.casts c
-			where queue = $1 and state = 'expected' and ended_at is null and created_at < now() - $2::interval`+unneeded+`
-			limit $3 for update skip locked))`, queue, retention, pruneBatch)
-		b.Queue(`delete from lateack.activity where minute < now() - interval '25 hours'`)
-		b.Queue(`delete from lateack.cancelled_groups where created_at < now() - $1::interval`, retention)
+		b.Queue(sql("lock_joins"), queue)
+		scanInto(b.Queue(sql("prune_ended"), queue, retention, pruneBatch), &more)
+		b.Queue(sql("prune_expected"), queue, retention, pruneBatch)
+		b.Queue(sql("prune_activity"))
+		b.Queue(sql("prune_cancelled_groups"), retention)
 	})
+	if contended(err) { // a large join, or another consumer's pruning; the next sweep will do
+		return false, nil
+	}
 	return more, err
 }

@@ -165,6 +165,10 @@ func TestWhatACommitStores(t *testing.T) {
 
 		wantPosition(t, claim.Position, position)
 		refusal := f.cannotClaim("a")
+		if c.state.Ended() { // what only a next try would need is not kept
+			position.Crashes = 0
+			position.Progress = ""
+		}
 		wantPosition(t, refusal.Position, position)
 		equal(t, "result in the refusal", string(refusal.Result), savedResult)
 

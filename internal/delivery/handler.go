@@ -78,6 +78,18 @@ func (h *Handler) Handle(from *broker.Delivery, origin wire.Origin) {
 	m.settle(v)
 }
 
+// Resume runs one cast that waits in the ledger with no message, and reports whether there was one.
+func (h *Handler) Resume() bool {
+	// After an error the session asks for another try at its next heartbeat, which also logs an outage.
+	claim, _ := h.Session.Resume(h.Shutdown.Writes, h.Queue.Name)
+	if claim == nil {
+		return false
+	}
+	r := &run{handler: h, claim: claim, cast: &runner.Cast{Queue: h.Queue}, hasNoMessage: true}
+	r.advance() // with no message, there is nothing to settle
+	return true
+}
+
 // A Router finds the pipeline for a message's method.
 type Router struct {
 	pipelines map[string]*runner.Pipeline

@@ -21,14 +21,16 @@ type run struct {
 	cast    *runner.Cast
 	// idNotOnBroker is set if the message that brought the cast lacks the cast's id.
 	idNotOnBroker bool
+	// hasNoMessage is set if the cast was resumed from the ledger.
+	hasNoMessage bool
+	// unreadable is why the ledger's message cannot be read, and unrouted why the cast has no pipeline.
+	unreadable, unrouted error
 }
 
 // advance takes the cast as far as it can go, and closes the claim.
 func (r *run) advance() verdict {
 	defer r.claim.Close()
-	r.cast.At = r.claim.Position
-	r.cast.Data = r.claim.Data
-	r.cast.Outputs = r.claim.Outputs
+	r.loadCast()
 	r.cast.TraceCommitted(ledger.Running)
 
 	v := r.throughGate(r.admitAndTry)
@@ -36,6 +38,18 @@ func (r *run) advance() verdict {
 		v = r.throughGate(r.try)
 	}
 	return v
+}
+
+func (r *run) loadCast() {
+	// For a known cast the ledger's message counts: our copy of it may lack secrets or headers.
+	if !r.claim.New {
+		r.cast.Message, r.unreadable = wire.FromLedger(r.claim.Message)
+	}
+	r.cast.Pipeline, r.unrouted = r.handler.Router.route(r.cast.Message.Method)
+	r.cast.At = r.claim.Position
+	r.cast.StartedUnder = r.claim.StartedUnder
+	r.cast.Data = r.claim.Data
+	r.cast.Outputs = r.claim.Outputs
 }
 
 // throughGate runs a step that may call the user's code, once the gate lets it.
@@ -67,19 +81,11 @@ func (r *run) admitAndTry() verdict {
 // admit checks what must hold before any stage runs.
 func (r *run) admit() verdict {
 	h := r.handler
-	// For a known cast the ledger's message counts: our copy of it may lack secrets or headers.
-	var unreadable error
-	if !r.claim.New {
-		r.cast.Message, unreadable = wire.FromLedger(r.claim.Message)
-	}
-	var unrouted error
-	r.cast.Pipeline, unrouted = h.Router.route(r.cast.Message.Method)
-
 	if r.claim.Cancel != "" {
 		return r.cancel()
 	}
-	if unreadable != nil {
-		return r.commit(r.cast.Die(unreadable))
+	if r.unreadable != nil {
+		return r.commit(r.cast.Die(r.unreadable))
 	}
 	if refusal := admission.Refusal(r.cast); refusal != nil {
 		return r.commit(*refusal)
@@ -87,7 +93,7 @@ func (r *run) admit() verdict {
 	if r.idNotOnBroker { // if a stage ran now, a requeue would make a second cast of the message
 		return r.commit(ledger.Transition{State: ledger.Queued, Position: r.cast.At, Detail: "given an id"})
 	}
-	instead, err := h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast, unrouted)
+	instead, err := h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast, r.unrouted)
 	if err != nil {
 		return r.afterLedgerError(err)
 	}
@@ -126,7 +132,7 @@ func (r *run) tryInTransaction() verdict {
 		var err error
 		t, err = r.cast.Try(ctx, tx)
 		if err == nil {
-			r.cast.TraceCommit(t.State)
+			r.prepare(&t)
 		}
 		return t, err
 	})
@@ -156,7 +162,7 @@ func (r *run) cancel() verdict {
 
 // commit writes a transition, and gives the verdict that it calls for.
 func (r *run) commit(t ledger.Transition) verdict {
-	r.cast.TraceCommit(t.State)
+	r.prepare(&t)
 	err := r.claim.Commit(r.handler.Shutdown.Writes, t)
 	switch {
 	case err == nil:
@@ -165,6 +171,16 @@ func (r *run) commit(t ledger.Transition) verdict {
 		return r.commit(r.cast.Die(err))
 	}
 	return r.afterLedgerError(err)
+}
+
+// prepare is called just before a transition is written. A cast with no message
+// has none to hand back or requeue, so its way back commits with the transition.
+func (r *run) prepare(t *ledger.Transition) {
+	if r.hasNoMessage && (t.State == ledger.Queued || t.State == ledger.Retrying) {
+		t.Resumable = t.Event == flow.EventReleased
+		t.Resend = !t.Resumable
+	}
+	r.cast.TraceCommit(t.State)
 }
 
 func (r *run) afterCommit(t *ledger.Transition) verdict {

@@ -25,7 +25,16 @@ func (e *Engine) assemble(queues []*ledgerQueue) {
 	for _, q := range queues {
 		log := e.cfg.Log.With(zap.String("queue", q.name))
 		handler := e.newHandler(q, gate, log)
-		source := &intake.Queue{Name: q.name, Home: q.home, Sources: q.sources, Handle: handler.Handle, Broker: e.broker, Log: log}
+		source := &intake.Queue{
+			Name:      q.name,
+			Home:      q.home,
+			Sources:   q.sources,
+			Handle:    handler.Handle,
+			Resume:    handler.Resume,
+			Resumable: e.session.Resumable(q.name),
+			Broker:    e.broker,
+			Log:       log,
+		}
 		if q.name == q.configured.Name {
 			source.Bindings = q.configured.Bindings
 		}

@@ -12,6 +12,9 @@ type Cast struct {
 	// Pipeline is nil if this consumer has none for the cast's method.
 	Pipeline *Pipeline
 	At       ledger.Position
+	// StartedUnder is the oldest names of the stages that the cast started under.
+	// If it is nil, the cast owes those that follow its position.
+	StartedUnder []string
 	// Deadline is zero if the cast has none.
 	Deadline time.Time
 	Now      time.Time
@@ -62,6 +65,7 @@ func (c Cast) Expire(lastError string) ledger.Transition {
 	if lastError != "" {
 		cause += ": " + lastError
 	}
+	c.At.Expired = true
 	return c.Fail(cause)
 }
 

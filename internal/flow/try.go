@@ -52,32 +52,38 @@ func (c Cast) AfterFailure(try Try) ledger.Transition {
 // AfterSuccess returns the transition for a try whose work is committed. It fails
 // if the stage asked to go to one that does not exist.
 func (c Cast) AfterSuccess(try Try) (ledger.Transition, error) {
+	stages := c.Pipeline.Stages
 	current := c.Pipeline.Index(c.At.Stage)
 	before := c.Progress()
 	progress := Progress{Spent: before.Spent, Loops: before.Loops}
-	c.At.Stage = c.Pipeline.Stages[current].Name()
+	c.At.Stage = stages[current].Name()
 	c.At.Visit++
 	c.At.Crashes = 0
 	c.At.Error = ""
+	record := c.record()
+	record.commit(c.Pipeline, current)
 
-	switch try.Outcome.Kind {
-	case Snooze:
-		return c.snooze(try.Outcome.Wait, progress), nil
-	case Finish:
-		return c.finish(), nil
-	case Goto:
-		target := c.Pipeline.Index(try.Outcome.Stage)
-		if target < 0 || try.Outcome.Stage == "" {
+	next := record.firstOwed(c.Pipeline)
+	if try.Outcome.Kind == Goto {
+		next = c.Pipeline.Index(try.Outcome.Stage)
+		switch {
+		case next < 0 || try.Outcome.Stage == "":
 			return ledger.Transition{}, fmt.Errorf("the stage asked to go to %q, which the pipeline does not have", try.Outcome.Stage)
+		case next <= current:
+			record.setAllOwed(stages[next:current+1], true)
+		default:
+			record.setAllOwed(stages[current+1:next], false)
 		}
-		if target <= current {
-			return c.goBack(current, target, try, progress), nil
-		}
-		return c.goOn(target, progress), nil
 	}
-	next := current + 1
-	if next == len(c.Pipeline.Stages) {
+	record.saveIn(&c.At)
+
+	switch {
+	case try.Outcome.Kind == Snooze:
+		return c.snooze(try.Outcome.Wait, progress), nil
+	case try.Outcome.Kind == Finish || next < 0:
 		return c.finish(), nil
+	case try.Outcome.Kind == Goto && next <= current:
+		return c.goBack(current, next, try, progress), nil
 	}
 	return c.goOn(next, progress), nil
 }

@@ -3,12 +3,13 @@ package intake
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 // A pauseSwitch says whether a queue is paused, and lets goroutines wait for that to change.
 type pauseSwitch struct {
 	mu       sync.Mutex
-	paused   bool
+	paused   atomic.Bool     // changed under mu
 	changed  context.Context // ends at the next change; nil until someone asks
 	announce context.CancelFunc
 }
@@ -17,10 +18,9 @@ type pauseSwitch struct {
 func (s *pauseSwitch) set(paused bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if paused == s.paused {
+	if s.paused.Swap(paused) == paused {
 		return false
 	}
-	s.paused = paused
 	if s.changed != nil {
 		s.announce()
 		s.changed = nil
@@ -34,7 +34,7 @@ func (s *pauseSwitch) state() (paused bool, changed context.Context) {
 	if s.changed == nil {
 		s.changed, s.announce = context.WithCancel(context.Background())
 	}
-	return s.paused, s.changed
+	return s.paused.Load(), s.changed
 }
 
 // whileUnpaused calls run again and again until ctx ends, except during a pause.

@@ -1,5 +1,5 @@
 // Package intake keeps slots supplied: it declares and subscribes to queues,
-// subscribes again after every loss, and pauses.
+// subscribes again after every loss, resumes casts from the ledger, and pauses.
 package intake
 
 import (
@@ -17,18 +17,52 @@ type Pool struct {
 	Slots  int
 	Queues []*Queue
 
+	serving  context.Context // ends when no more casts are to be taken
 	executor *executor.Executor
 	feeds    sync.WaitGroup
 }
 
 // Serve keeps the slots supplied until ctx ends, and then waits for them. Call it once.
 func (p *Pool) Serve(ctx context.Context) {
+	p.serving = ctx
 	p.executor = executor.New(p.Slots)
 	for _, q := range p.Queues {
+		p.feeds.Go(func() { q.pause.whileUnpaused(ctx, func(unpaused context.Context) { p.resumeInIdleSlot(unpaused, q) }) })
 		for _, s := range q.subscriptions(p) {
 			p.feeds.Go(func() { s.run(ctx) })
 		}
 	}
 	p.feeds.Wait()
 	p.executor.Drain()
+}
+
+// run waits for a slot, and runs task in it. If ctx ends first, it returns the context's error.
+//
+// Before the slot takes another delivery, it resumes what waits in the ledger. Those
+// casts came earlier, and may have been granted a key that others are waiting for.
+func (p *Pool) run(ctx context.Context, task func()) error {
+	return p.executor.Go(ctx, func() {
+		task()
+		for p.resumeOneEach() {
+		}
+	})
+}
+
+// resumeOneEach gives each queue a turn, and reports whether any had a cast to resume.
+func (p *Pool) resumeOneEach() (resumed bool) {
+	for _, q := range p.Queues {
+		if p.serving.Err() == nil && !q.Paused() && q.Resume() {
+			resumed = true
+		}
+	}
+	return resumed
+}
+
+// resumeInIdleSlot waits until the queue may have a cast to resume, and starts a slot on it.
+func (p *Pool) resumeInIdleSlot(ctx context.Context, q *Queue) {
+	select {
+	case <-q.Resumable:
+		_ = p.run(ctx, func() {}) // after a pause, the next heartbeat signals again
+	case <-ctx.Done():
+	}
 }

@@ -23,6 +23,10 @@ type Queue struct {
 	Sources []dialect.Source
 	// Handle runs a delivery in the slot that it is called in, and settles it.
 	Handle func(*broker.Delivery, wire.Origin)
+	// Resume runs a cast that waits in the ledger, in the slot that it is called in,
+	// and reports whether there was one. Resumable signals when there may be.
+	Resume    func() bool
+	Resumable <-chan struct{}
 
 	Broker *broker.Client
 	Log    *zap.Logger
@@ -46,10 +50,7 @@ func (q *Queue) SetPaused(paused bool) {
 }
 
 // Paused reports whether the queue's intake is stopped.
-func (q *Queue) Paused() bool {
-	paused, _ := q.pause.state()
-	return paused
-}
+func (q *Queue) Paused() bool { return q.pause.paused.Load() }
 
 // Consuming reports whether the home queue and every source are subscribed to.
 func (q *Queue) Consuming() bool { return int(q.subscribed.Load()) == 1+len(q.Sources) }

@@ -88,7 +88,7 @@ func (s *subscription) consume(ctx context.Context) error {
 
 // deliver waits for a slot. If the subscription ends first, the message goes back.
 func (s *subscription) deliver(live context.Context, d *broker.Delivery) {
-	err := s.pool.executor.Go(live, func() { s.queue.Handle(d, s.origin) })
+	err := s.pool.run(live, func() { s.queue.Handle(d, s.origin) })
 	if err != nil {
 		d.Requeue()
 	}

@@ -29,6 +29,8 @@ type Cast struct {
 	// Pipeline is nil if this consumer has none for the message's method.
 	Pipeline *Pipeline
 	At       ledger.Position
+	// StartedUnder is as in [flow.Cast].
+	StartedUnder []string
 	// Data is nil while it is still the message's body.
 	Data, Outputs []byte
 	// After holds the results of the cast's predecessors.
@@ -42,7 +44,7 @@ type Cast struct {
 
 // Rules returns the cast as the rules see it now.
 func (c *Cast) Rules() flow.Cast {
-	rules := flow.Cast{At: c.At, Deadline: c.Message.Deadline, Now: time.Now().Add(c.Skipped)}
+	rules := flow.Cast{At: c.At, StartedUnder: c.StartedUnder, Deadline: c.Message.Deadline, Now: time.Now().Add(c.Skipped)}
 	if c.Pipeline != nil {
 		rules.Pipeline = &c.Pipeline.Rules
 	}

@@ -68,7 +68,7 @@ func AnswerOf(state ledger.State, at ledger.Position, result []byte) dialect.Ans
 		Stage:   at.Stage,
 		Attempt: at.Attempt,
 		Cause:   at.Error,
-		Expired: state == ledger.Failed && strings.HasPrefix(at.Error, "the cast's deadline passed"),
+		Expired: at.Expired,
 		Result:  result,
 	}
 }

@@ -213,7 +213,7 @@ func TestRandomGraphsWakeEachCastOnce(t *testing.T) {
 					t.Errorf("%s is %s after %d successes (blocked %v, cancelled %v)", id, states[id], succeeded[id], blocked, cancelled[id])
 				}
 			}
-			equal(t, "keys still held", r.keyPositionsOfUnfinished()+r.keyPositionsOfEnded(), 0)
+			equal(t, "keys still held", r.keyPositions(), 0)
 		})
 	}
 }

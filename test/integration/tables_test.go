@@ -28,18 +28,17 @@ func (r *rig) changeRows(n int, statement string, args ...any) {
 
 // Unfinished casts.
 
-// keyPositionsOfUnfinished counts the unfinished casts that hold a key or wait in line for one.
-func (r *rig) keyPositionsOfUnfinished() int {
+// keyPositions counts the casts that hold a key or wait in line for one.
+func (r *rig) keyPositions() int {
 	r.t.Helper()
-	return r.number(`select count(*) from lateack.casts where ended_at is null and ticket is not null`)
+	return r.number(`select count(*) from lateack.places`)
 }
 
 // unfinishedRowsContaining counts the unfinished casts and placeholders that have
 // a text in their body or in any column of text.
 func (r *rig) unfinishedRowsContaining(text string) int {
 	r.t.Helper()
-	return r.number(`select count(*) from lateack.casts c
-		where ended_at is null and strpos(c::text || coalesce(encode(body, 'escape'), ''), $1) > 0`, text)
+	return r.number(`select count(*) from lateack.unfinished c where strpos(c::text || coalesce(encode(body, 'escape'), ''), $1) > 0`, text)
 }
 
 // fingerprintUnfinished returns a text that changes with any write to an unfinished
@@ -47,14 +46,14 @@ func (r *rig) unfinishedRowsContaining(text string) int {
 func (r *rig) fingerprintUnfinished() (text string) {
 	r.t.Helper()
 	r.must(r.DB.QueryRow(r.t.Context(), `select coalesce(string_agg(c.xmin::text || c::text, '' order by id), '')
-		from lateack.casts c where ended_at is null`).Scan(&text))
+		from lateack.unfinished c`).Scan(&text))
 	return text
 }
 
 // lockUnfinishedRows locks every unfinished cast until tx ends.
 func (r *rig) lockUnfinishedRows(tx pgx.Tx) {
 	r.t.Helper()
-	_, err := tx.Exec(r.t.Context(), `select from lateack.casts where ended_at is null for update`)
+	_, err := tx.Exec(r.t.Context(), `select from lateack.unfinished for update`)
 	r.must(err)
 }
 
@@ -62,66 +61,60 @@ func (r *rig) lockUnfinishedRows(tx pgx.Tx) {
 // a cast unfinished. The function may read new.id.
 func (r *rig) triggerOnUnfinishedWrites(function string) {
 	r.t.Helper()
-	r.exec(`create trigger on_unfinished_write before insert or update on lateack.casts
-		for each row when (new.ended_at is null) execute function ` + function + `()`)
+	r.exec(`create trigger on_unfinished_write before insert or update on lateack.unfinished
+		for each row execute function ` + function + `()`)
 }
 
 // addColumnToUnfinished adds a column to the table of unfinished casts, as a later release might.
 func (r *rig) addColumnToUnfinished() {
 	r.t.Helper()
-	r.exec(`alter table lateack.casts add column if not exists later text`)
+	r.exec(`alter table lateack.unfinished add column later text`)
 }
 
 // ageUnfinished moves the creation and the last transition of unfinished casts into the past.
 func (r *rig) ageUnfinished(by time.Duration, ids ...string) {
 	r.t.Helper()
-	r.changeRows(len(ids), `update lateack.casts set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval
-		where id = any($2) and ended_at is null and state <> 'expected'`, by, ids)
+	r.changeRows(len(ids), `update lateack.unfinished set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval
+		where id = any($2) and state <> 'expected'`, by, ids)
 }
 
 // backdateLastTransition dates the last transition of unfinished casts some time
 // ago, and leaves their creation as it is.
 func (r *rig) backdateLastTransition(ago time.Duration, ids ...string) {
 	r.t.Helper()
-	r.changeRows(len(ids), `update lateack.casts set updated_at = now() - $1::interval where id = any($2) and ended_at is null`, ago, ids)
+	r.changeRows(len(ids), `update lateack.unfinished set updated_at = now() - $1::interval where id = any($2)`, ago, ids)
 }
 
 // expireDeadline moves an unfinished cast's deadline to the year 2000.
 func (r *rig) expireDeadline(id string) {
 	r.t.Helper()
-	r.changeRows(1, `update lateack.casts set envelope = regexp_replace(envelope, '"deadline":"\d{4}', '"deadline":"2000')
-		where id = $1 and ended_at is null`, id)
+	r.changeRows(1, `update lateack.unfinished set envelope = regexp_replace(envelope, '"deadline":"\d{4}', '"deadline":"2000')
+		where id = $1`, id)
 }
 
 // refuseNewCasts has Postgres refuse to record any unfinished cast until allow is
 // called. The ledger must be empty.
 func (r *rig) refuseNewCasts() (allow func()) {
 	r.t.Helper()
-	r.exec(`alter table lateack.casts add constraint refuses_all check (false)`)
-	return func() { r.exec(`alter table lateack.casts drop constraint refuses_all`) }
+	r.exec(`alter table lateack.unfinished add constraint refuses_all check (false)`)
+	return func() { r.exec(`alter table lateack.unfinished drop constraint refuses_all`) }
 }
 
 // seedDeadOrders adds the unfinished casts of the large ledger: a dead letter for
 // every twenty of its ended casts.
 func (r *rig) seedDeadOrders(ended int) {
 	r.t.Helper()
-	r.exec(largeLedgerSQL, r.queue, ended, true)
+	r.exec(`insert into lateack.unfinished (`+largeLedgerColumns+`, updated_at, cause, body, envelope, history)
+		select `+largeLedgerColumns+`, created_at, cause, body, envelope, history from (`+largeLedgerSQL+`) c where state = 'dead'`, r.queue, ended)
 }
 
 // Ended casts.
 
-// keyPositionsOfEnded counts the ended casts that hold a key or wait in line for one.
-func (r *rig) keyPositionsOfEnded() int {
-	r.t.Helper()
-	return r.number(`select count(*) from lateack.casts where ended_at is not null and ticket is not null`)
-}
-
 // endedRowsContaining counts the ended casts that have
-// a text in their body or in any column of text.
+// a text in their result or in any column of text.
 func (r *rig) endedRowsContaining(text string) int {
 	r.t.Helper()
-	return r.number(`select count(*) from lateack.casts c
-		where ended_at is not null and strpos(c::text || coalesce(encode(body, 'escape'), ''), $1) > 0`, text)
+	return r.number(`select count(*) from lateack.ended c where strpos(c::text || coalesce(encode(result, 'escape'), ''), $1) > 0`, text)
 }
 
 // fingerprintEnded returns a text that changes with any write to an ended
@@ -129,14 +122,14 @@ func (r *rig) endedRowsContaining(text string) int {
 func (r *rig) fingerprintEnded() (text string) {
 	r.t.Helper()
 	r.must(r.DB.QueryRow(r.t.Context(), `select coalesce(string_agg(c.xmin::text || c::text, '' order by id), '')
-		from lateack.casts c where ended_at is not null`).Scan(&text))
+		from lateack.ended c`).Scan(&text))
 	return text
 }
 
 // lockEndedRows locks every ended cast until tx ends.
 func (r *rig) lockEndedRows(tx pgx.Tx) {
 	r.t.Helper()
-	_, err := tx.Exec(r.t.Context(), `select from lateack.casts where ended_at is not null for update`)
+	_, err := tx.Exec(r.t.Context(), `select from lateack.ended for update`)
 	r.must(err)
 }
 
@@ -144,27 +137,27 @@ func (r *rig) lockEndedRows(tx pgx.Tx) {
 // a cast ended. The function may read new.id.
 func (r *rig) triggerOnEndedWrites(function string) {
 	r.t.Helper()
-	r.exec(`create trigger on_ended_write before insert or update on lateack.casts
-		for each row when (new.ended_at is not null) execute function ` + function + `()`)
+	r.exec(`create trigger on_ended_write before insert or update on lateack.ended
+		for each row execute function ` + function + `()`)
 }
 
 // addColumnToEnded adds a column to the table of ended casts, as a later release might.
 func (r *rig) addColumnToEnded() {
 	r.t.Helper()
-	r.exec(`alter table lateack.casts add column if not exists later text`)
+	r.exec(`alter table lateack.ended add column later text`)
 }
 
 // committedRunsOfEnded returns how many runs of any stage an ended cast committed.
 func (r *rig) committedRunsOfEnded(id string) int {
 	r.t.Helper()
-	return r.number(`select visit from lateack.casts where id = $1 and ended_at is not null`, id)
+	return r.number(`select visit from lateack.ended where id = $1`, id)
 }
 
 // ageEnded moves the creation, the last transition and the ending of ended casts into the past.
 func (r *rig) ageEnded(by time.Duration, ids ...string) {
 	r.t.Helper()
-	r.changeRows(len(ids), `update lateack.casts set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval,
-		ended_at = ended_at - $1::interval where id = any($2) and ended_at is not null`, by, ids)
+	r.changeRows(len(ids), `update lateack.ended set created_at = created_at - $1::interval, ended_at = ended_at - $1::interval
+		where id = any($2)`, by, ids)
 }
 
 // refuseEndingOf has Postgres refuse to record one cast as ended in the state done.
@@ -172,7 +165,7 @@ func (r *rig) ageEnded(by time.Duration, ids ...string) {
 func (r *rig) refuseEndingOf(id string) (constraint string) {
 	r.t.Helper()
 	quotedID := "'" + strings.ReplaceAll(id, "'", "''") + "'"
-	r.exec(`alter table lateack.casts add constraint refuses_one check (id <> ` + quotedID + ` or state <> 'done')`)
+	r.exec(`alter table lateack.ended add constraint refuses_one check (id <> ` + quotedID + ` or state <> 'done')`)
 	return "refuses_one"
 }
 
@@ -180,52 +173,53 @@ func (r *rig) refuseEndingOf(id string) (constraint string) {
 func (r *rig) oweReply(id string) {
 	r.t.Helper()
 	r.changeRows(1, `
-		with called as (update lateack.casts set reply = '{}' where id = $1 and ended_at is not null returning queue, id)
+		with called as (update lateack.ended set callers = '{}' where id = $1 returning queue, id)
 		insert into lateack.outbox (kind, queue, id, due_at) select 'reply', queue, id, now() + '1 day' from called`, id)
 }
 
 // deleteDoneCasts deletes the ended casts that are done, as retention would.
 func (r *rig) deleteDoneCasts() {
 	r.t.Helper()
-	r.exec(`delete from lateack.casts where state = 'done'`)
+	r.exec(`delete from lateack.ended where state = 'done'`)
 }
 
 // seedEnded adds n casts that ended some time ago, a third in each way. Their ids
 // are the prefix and a number.
 func (r *rig) seedEnded(prefix string, n int, ago time.Duration) {
 	r.t.Helper()
-	r.changeRows(n, `insert into lateack.casts (queue, id, state, ended_at)
-		select $1, $2::text || i, (array['done', 'failed', 'cancelled'])[1 + i % 3], now() - $4::interval
-		from generate_series(1, $3::int) i`, r.queue, prefix, n, ago)
+	r.changeRows(n, `insert into lateack.ended (queue, id, state, created_at, ended_at, token, seq, attempt, visit, method, stage, history)
+		select $1, $2::text || i, (array['done', 'failed', 'cancelled'])[1 + i % 3], at, at, 0, 0, 0, 0, '', '', '{}'
+		from generate_series(1, $3::int) i, lateral (select now() - $4::interval) t (at)`, r.queue, prefix, n, ago)
 }
 
 // seedEndedOrders adds the ended casts of the large ledger.
 func (r *rig) seedEndedOrders(ended int) {
 	r.t.Helper()
-	r.exec(largeLedgerSQL, r.queue, ended, false)
+	r.exec(`insert into lateack.ended (`+largeLedgerColumns+`, ended_at, result, history)
+		select `+largeLedgerColumns+`, created_at, result, history::text from (`+largeLedgerSQL+`) c where state <> 'dead'`, r.queue, ended)
 }
 
 // largeLedgerSQL describes the queue $1 with $2 ended casts and a twentieth as many
 // dead letters, of three causes. The letters are every second one of the latest casts,
 // as after an outage. A hundred casts share a group, and ten a key and a parent.
-// It inserts the letters if $3 is true, and otherwise the ended casts.
 const largeLedgerSQL = `
-	insert into lateack.casts (queue, id, method, key, grp, parent, digest, state, stage, attempt, visit,
-		created_at, updated_at, ended_at, error, cause, body, envelope, result, history)
-	select $1, md5(i::text), 'order', 'key-' || i / 10, 'group-' || i / 100, md5((i / 10 * 10 - 1)::text), decode(md5(i::text), 'hex'),
-		case when dead then 'dead' when i % 100 = 1 then 'failed' when i % 1000 = 3 then 'cancelled' else 'done' end,
-		stage, dead::int, 2, at, at, case when not dead then at end, error, cause,
-		case when dead then convert_to(json_build_object('order', i, 'note', repeat(md5(i::text), 8))::text, 'UTF8') end,
-		case when dead then '{"content_type":"application/json"}' end, case when not dead then '\x6e756c6c'::bytea end,
+	select $1::text as queue, md5(i::text) as id, 'order' as method, 'key-' || i / 10 as key, 'group-' || i / 100 as grp,
+		md5((i / 10 * 10 - 1)::text) as parent, decode(md5(i::text), 'hex') as digest,
+		case when dead then 'dead' when i % 100 = 1 then 'failed' when i % 1000 = 3 then 'cancelled' else 'done' end as state,
+		stage, i as token, 4 as seq, dead::int as attempt, 2 as visit, at as created_at, error, cause,
+		case when dead then convert_to(json_build_object('order', i, 'note', repeat(md5(i::text), 8))::text, 'UTF8') end as body,
+		case when dead then '{"content_type":"application/json"}' end as envelope, case when not dead then '\x6e756c6c'::bytea end as result,
 		array[ms || E'\tstarted\t0\treserve\t', ms || E'\tcommitted\t0\treserve\t', ms || E'\tcommitted\t0\tcharge\t',
-			ms || E'\t' || case when dead then 'dead' else 'done' end || E'\t0\t' || stage || E'\t' || coalesce(error, '')]
+			ms || E'\t' || case when dead then 'dead' else 'done' end || E'\t0\t' || stage || E'\t' || coalesce(error, '')] as history
 	from (select $2::int + $2::int / 20) s (total), generate_series(1, total) i,
 	lateral (select i > total - $2::int / 10 and i % 2 = 0, now() - interval '6 days' * (total - i) / total) a (dead, at),
 	lateral (select case when not dead then 'notify' else (array['reserve', 'charge', 'notify'])[1 + i % 3] end,
 		(date_part('epoch', at) * 1000)::bigint) b (stage, ms),
 	lateral (select case when dead then stage || ': dial tcp 10.0.0.7:' || i || ': connection refused' end,
-		case when dead then stage || ': dial tcp #: connection refused' end) e (error, cause)
-	where dead = $3`
+		case when dead then stage || ': dial tcp #: connection refused' end) e (error, cause)`
+
+// largeLedgerColumns is those of largeLedgerSQL that every table of casts has.
+const largeLedgerColumns = `queue, id, method, key, grp, parent, digest, state, stage, token, seq, attempt, visit, created_at, error`
 
 // Joins.
 
@@ -238,7 +232,7 @@ func (r *rig) joinEdges() int {
 // placeholderIDs returns the ids of the placeholders, which List does not show.
 func (r *rig) placeholderIDs() []string {
 	r.t.Helper()
-	rows, _ := r.DB.Query(r.t.Context(), `select id from lateack.casts where state = 'expected'`)
+	rows, _ := r.DB.Query(r.t.Context(), `select id from lateack.unfinished where state = 'expected'`)
 	ids, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	r.must(err)
 	return ids
@@ -247,7 +241,7 @@ func (r *rig) placeholderIDs() []string {
 // agePlaceholders moves the creation of placeholders into the past.
 func (r *rig) agePlaceholders(by time.Duration, ids ...string) {
 	r.t.Helper()
-	r.changeRows(len(ids), `update lateack.casts set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval
+	r.changeRows(len(ids), `update lateack.unfinished set created_at = created_at - $1::interval, updated_at = updated_at - $1::interval
 		where id = any($2) and state = 'expected'`, by, ids)
 }
 

@@ -51,7 +51,7 @@ func (r *run) gather(ctx context.Context) (e evidence, err error) {
 	)
 	rows, _ = r.db.Query(ctx, `
 		select id, substr(body, 1, 100), state, format('%s: %s', left(error, 200), history[cardinality(history) - 5:])
-		from lateack.casts where state not in ('done', 'expected')`)
+		from lateack.all_casts where state not in ('done', 'expected')`)
 	_, err = pgx.ForEachRow(rows, []any{&name, &body, &left.state, &left.detail}, func() error {
 		if found := nameInBody.FindSubmatch(body); found != nil {
 			name = string(found[1])

@@ -1,0 +1,206 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// expected is the state of a placeholder, which stands for a predecessor that a join named before it arrived.
+const expected State = "expected"
+
+// Claim records the arrival if it is new, and claims its cast unless it has
+// ended, is dead, held or not due, or has a live owner: then the error is an *[Unclaimed].
+// It gives up with ErrRerun when Postgres has been away for a lease.
+func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
+	c := s.newClaim(a.Message)
+	ctx, stop := c.watch(ctx, true)
+	defer stop(nil)
+	if err := c.claimArrival(ctx, &a); err != nil {
+		c.Close()
+		return nil, err
+	}
+	c.markGranted()
+	return c, nil
+}
+
+// claimArrival starts with the statement that is most likely to be the right one.
+// If the cast's row is not as that one needs it, it goes on to the one that fits.
+func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
+	sum := sha256.Sum256(a.Body)
+	stages := c.session.stageLists[pipelineName{a.Queue, a.Method}]
+	kind := opClaimNew
+	if a.Known {
+		kind = opClaimKnown
+	}
+	for {
+		o := c.nextOp(kind)
+		o.arrival = a
+		o.digest = sum[:16]
+		o.stageList = stages.id
+		o.size = len(a.Body) + len(a.Envelope)
+		if err := c.session.write(ctx, o); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		row := o.answer.row
+		switch {
+		case o.answer.applied && kind == opClaimKnown:
+			c.load(row)
+			c.Body = a.Body // the digests are equal
+			return nil
+		case o.answer.applied:
+			c.New = true
+			c.seq = 1
+			c.Position = Position{Stage: a.Stage, Progress: a.Progress}
+			c.StartedUnder = stages.names
+			c.Reply = a.Reply
+			c.Cancel = o.answer.cancel
+			return nil
+		case row != nil && row.state == expected:
+			kind = opClaimExpected
+		case row != nil:
+			return row.unclaimed()
+		case kind == opClaimKnown:
+			kind = opClaimNew
+		default:
+			kind = opClaimKnown
+		}
+	}
+}
+
+// A castRow is what a claim reads of a cast that the ledger knows.
+type castRow struct {
+	token    int64 // the op's
+	ours     bool
+	conflict bool
+	state    State
+	dueIn    float64 // seconds
+
+	message      Message
+	position     Position
+	startedUnder []string
+	data         []byte
+	outputs      []byte
+	result       []byte
+	callers      string
+	cancel       string
+	seq          int32
+	joined       bool
+	hasKey       bool
+}
+
+// unfinishedColumns is where the columns of read_known and claim_resumable go.
+func (r *castRow) unfinishedColumns() []any {
+	m, at := &r.message, &r.position
+	return []any{
+		&r.token, &r.ours, &r.conflict, (*string)(&r.state), &r.dueIn,
+		&m.ID, &m.Method, &m.Key, &m.Group, &m.Parent, &m.Body, &m.Envelope,
+		&at.Stage, &at.Attempt, &at.Visit, &at.Crashes, &at.Mourned, &at.Progress, &at.Error,
+		&at.Committed, &at.Amendments, &r.startedUnder,
+		&r.data, &r.outputs, &r.result,
+		&r.callers, &r.cancel, &r.seq, &r.joined, &r.hasKey,
+	}
+}
+
+// endedColumns is where the columns of find_endings go.
+func (r *castRow) endedColumns() []any {
+	at := &r.position
+	return []any{&r.token, &r.conflict, (*string)(&r.state), &at.Stage, &at.Attempt, &at.Visit, &at.Error, &at.Expired, &r.callers, &r.result}
+}
+
+func (r *castRow) unclaimed() *Unclaimed {
+	const longest = 1e9 // seconds that a Duration can hold
+	return &Unclaimed{
+		State:    r.state,
+		Wait:     time.Duration(min(r.dueIn, longest) * float64(time.Second)),
+		Conflict: r.conflict,
+		Position: r.position,
+		Reply:    r.callers,
+		Result:   r.result,
+	}
+}
+
+// load fills in a claim on a known cast.
+func (c *Claim) load(r *castRow) {
+	r.message.Queue = c.Queue
+	c.Message = r.message
+	c.Position = r.position
+	c.StartedUnder = r.startedUnder
+	c.Data = r.data
+	c.Outputs = r.outputs
+	c.Reply = r.callers
+	c.Cancel = r.cancel
+	c.HasKey = r.hasKey
+	c.seq = r.seq
+	c.joined = r.joined
+}
+
+// queueFirstClaims adds claim_new or claim_expected, which take the same arguments.
+func (g *group) queueFirstClaims(statement string, ops []*op) {
+	if len(ops) == 0 {
+		return
+	}
+	g.queueFenced(statement,
+		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opMethod), column(ops, opDigest),
+		column(ops, func(o *op) []byte { return o.arrival.Body }),
+		column(ops, func(o *op) string { return o.arrival.Envelope }),
+		column(ops, opFirstStage),
+		column(ops, opStageList),
+		sparse(ops, func(o *op) string { return o.arrival.Key }),
+		sparse(ops, func(o *op) string { return o.arrival.Group }),
+		sparse(ops, func(o *op) string { return o.arrival.Parent }),
+		sparse(ops, opCaller),
+		sparse(ops, func(o *op) string { return o.arrival.ReusedID }),
+		sparse(ops, func(o *op) string { return o.arrival.Progress }),
+		g.session.id)
+}
+
+func (g *group) queueKnownClaims(ops []*op) {
+	if len(ops) == 0 {
+		return
+	}
+	queues := column(ops, opQueue)
+	ids := column(ops, opID)
+	tokens := column(ops, opToken)
+	methods := column(ops, opMethod)
+	digests := column(ops, opDigest)
+	if callers := sparse(ops, opCaller); callers != nil {
+		g.batch.Queue(sql("add_callers"), queues, ids, methods, digests, callers)
+	}
+	g.batch.Queue(sql("claim_known"), queues, ids, tokens, methods, digests, column(ops, opFirstStage), column(ops, opStageList),
+		column(ops, func(o *op) bool { return o.arrival.OnlyNew }), g.session.id, g.session.mayPresumeOthersDead())
+	g.answerWithRows(g.batch.Queue(sql("read_known"), queues, ids, tokens, methods, digests), (*castRow).unfinishedColumns)
+}
+
+// queueFindEndings comes after the claims, and overrules their answers for casts that have ended.
+func (g *group) queueFindEndings(ops []*op) {
+	if len(ops) == 0 {
+		return
+	}
+	query := g.batch.Queue(sql("find_endings"),
+		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opMethod), column(ops, opDigest))
+	g.answerWithRows(query, (*castRow).endedColumns)
+}
+
+// answerWithRows makes each row of a query the answer of the op whose token it has.
+func (g *group) answerWithRows(query *pgx.QueuedQuery, columns func(*castRow) []any) {
+	query.Query(func(rows pgx.Rows) error {
+		for rows.Next() {
+			row := &castRow{}
+			if err := rows.Scan(columns(row)...); err != nil {
+				return err
+			}
+			g.byToken[row.token].answer = answer{applied: row.ours, row: row}
+		}
+		return rows.Err()
+	})
+}
+
+func opMethod(o *op) string     { return o.arrival.Method }
+func opCaller(o *op) string     { return o.arrival.Reply }
+func opFirstStage(o *op) string { return o.arrival.Stage }
+func opDigest(o *op) []byte     { return o.digest }
+func opStageList(o *op) int64   { return o.stageList }

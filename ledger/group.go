@@ -1,0 +1,165 @@
+package ledger
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// An opKind says which statement of the folder sql writes an op.
+type opKind int
+
+const (
+	opClaimNew opKind = iota
+	opClaimExpected
+	opClaimKnown
+	opClaimResumable
+	opAdvance
+	opWait
+	opEnd
+	opTakeKey
+	opKinds // how many there are
+)
+
+// An op is one write for one cast. Sending it twice does no more than sending
+// it once, except for opClaimResumable.
+type op struct {
+	kind  opKind
+	cast  ref // has no id for opClaimResumable
+	token int64
+	seq   int32
+	size  int // in bytes, roughly
+
+	// For the claim of an arrival.
+	arrival   *Arrival
+	digest    []byte
+	stageList int64
+	// For a transition.
+	transition Transition
+	entry      string // for the history
+	// key is the one that opTakeKey asks for, or that a transition gives up.
+	key string
+	// keyWait, if positive, is how long opTakeKey may leave the cast held.
+	keyWait time.Duration
+
+	done      chan error
+	abandoned bool   // its slot has stopped waiting for done
+	answer    answer // counts only if the commit succeeded
+}
+
+// An answer is what the ledger said to an op.
+type answer struct {
+	applied bool
+	cancel  string
+	gotKey  bool
+	row     *castRow
+}
+
+// nextOp returns the claim's next op. It reuses the last, unless a writer may still have that.
+func (c *Claim) nextOp(kind opKind) *op {
+	if c.lastOp == nil || c.lastOp.abandoned {
+		c.lastOp = &op{done: make(chan error, 1)}
+	}
+	*c.lastOp = op{kind: kind, cast: ref{c.Queue, c.ID}, token: c.token, seq: c.seq, done: c.lastOp.done}
+	return c.lastOp
+}
+
+// A group is the statements that write some ops, of different casts, in one transaction.
+type group struct {
+	session *Session
+	batch   *pgx.Batch
+	byToken map[int64]*op
+	// announceResumable is nil unless the group may have woken or resumed casts.
+	announceResumable func()
+}
+
+// queueGroup adds the statements for ops to a batch: their locks, and then one
+// for each kind of op. If the batch commits, call the group's committed.
+func (s *Session) queueGroup(b *pgx.Batch, ops []*op) *group {
+	g := &group{session: s, batch: b, byToken: make(map[int64]*op, len(ops))}
+	var byKind [opKinds][]*op
+	for _, o := range ops {
+		o.answer = answer{}
+		g.byToken[o.token] = o
+		byKind[o.kind] = append(byKind[o.kind], o)
+	}
+	g.queueLocks(ops)
+
+	g.queueFirstClaims("claim_new", byKind[opClaimNew])
+	g.queueFirstClaims("claim_expected", byKind[opClaimExpected])
+	g.queueKnownClaims(byKind[opClaimKnown])
+	g.queueFindEndings(slices.Concat(byKind[opClaimNew], byKind[opClaimExpected], byKind[opClaimKnown]))
+
+	g.queueSends(ops)
+	g.queueAdvances(byKind[opAdvance])
+	g.queueWaits(byKind[opWait])
+	g.queueEndings(byKind[opEnd])
+	g.queueTakeKeys(byKind[opTakeKey])
+
+	g.queueResumableClaims(byKind[opClaimResumable])
+	g.queueCount(ops)
+	return g
+}
+
+func (g *group) queueLocks(ops []*op) {
+	if slices.ContainsFunc(ops, mayClaimGrouped) {
+		g.batch.Queue(sql("lock_groups_shared"))
+	}
+	var keyed []*op
+	for _, o := range ops {
+		if o.key != "" {
+			keyed = append(keyed, o)
+		}
+	}
+	if len(keyed) > 0 {
+		g.batch.Queue(sql("lock_keys"), column(keyed, opQueue), column(keyed, opKey))
+	}
+}
+
+// mayClaimGrouped reports whether an op may claim a cast that has a Message.Group.
+func mayClaimGrouped(o *op) bool {
+	switch o.kind {
+	case opClaimNew, opClaimExpected:
+		return o.arrival.Group != ""
+	case opClaimKnown, opClaimResumable:
+		return true
+	}
+	return false
+}
+
+// queueCount lets a slot that frees a key know at once of the cast that got it,
+// so that it resumes that one before it takes another delivery.
+func (g *group) queueCount(ops []*op) {
+	var queues []string
+	for _, o := range ops {
+		freesKey := o.key != "" && o.kind != opTakeKey
+		if (freesKey || o.kind == opClaimResumable) && !slices.Contains(queues, o.cast.Queue) {
+			queues = append(queues, o.cast.Queue)
+		}
+	}
+	if len(queues) > 0 {
+		g.announceResumable = g.session.queueCountResumable(g.batch, queues)
+	}
+}
+
+func (g *group) committed() {
+	if g.announceResumable != nil {
+		g.announceResumable()
+	}
+}
+
+// queueFenced adds a statement that returns the token of each op that it applied, and its cast's cancel.
+func (g *group) queueFenced(statement string, args ...any) {
+	var token int64
+	var cancel string
+	forEachRow(g.batch.Queue(sql(statement), args...), []any{&token, &cancel}, func() {
+		g.byToken[token].answer = answer{applied: true, cancel: cancel}
+	})
+}
+
+func opQueue(o *op) string { return o.cast.Queue }
+func opID(o *op) string    { return o.cast.ID }
+func opKey(o *op) string   { return o.key }
+func opToken(o *op) int64  { return o.token }
+func opSeq(o *op) int32    { return o.seq }

@@ -1,0 +1,101 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Resume claims a cast of the queue that waits in the ledger with no message on
+// the broker, and is due: one that has been woken from a hold, whose hold has
+// timed out, or that was released. It returns nil if there is none. That costs
+// nothing unless the session has heard of one.
+func (s *Session) Resume(ctx context.Context, queue string) (*Claim, error) {
+	if !s.resumable[queue].takeOne() {
+		return nil, nil
+	}
+	c := s.newClaim(Message{Queue: queue})
+	ctx, stop := c.watch(ctx, true)
+	defer stop(nil)
+	// If the answer were lost, sending this again would claim a second cast. So it is
+	// sent once. The sweep releases a claim that nobody knows of, and the next heartbeat counts again.
+	o := c.nextOp(opClaimResumable)
+	if err := s.writeInGroup(ctx, o); err != nil || !o.answer.applied {
+		c.Close()
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	c.load(o.answer.row)
+	c.markGranted()
+	return c, nil
+}
+
+// Resumable signals when [Session.Resume] may have a cast of the queue, which must be one that the session serves.
+func (s *Session) Resumable(queue string) <-chan struct{} { return s.resumable[queue].ready }
+
+// A resumableCount is how many casts of a queue are thought to be waiting for
+// Resume. It is only a hint: other consumers take them too.
+type resumableCount struct {
+	mu    sync.Mutex
+	casts int
+	ready chan struct{}
+}
+
+// atLeast never lowers the count. Two writers' answers can arrive in either
+// order, and too high a count costs only a claim that finds nothing.
+func (r *resumableCount) atLeast(casts int) {
+	if r == nil || casts == 0 { // a queue that we do not serve has no count
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.casts = max(r.casts, casts)
+	signal(r.ready)
+}
+
+func (r *resumableCount) takeOne() bool {
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.casts == 0 {
+		return false
+	}
+	r.casts--
+	if r.casts > 0 {
+		signal(r.ready) // another slot may be idle
+	}
+	return true
+}
+
+// maxResumableCount bounds the work of counting. Each group that resumes casts counts again.
+const maxResumableCount = 256
+
+// queueCountResumable adds a count for each of the queues to a batch. Call the
+// func that it returns once the batch has committed, when other transactions can see what it woke.
+func (s *Session) queueCountResumable(b *pgx.Batch, queues []string) (announce func()) {
+	counts := map[string]int{}
+	var queue string
+	var casts int
+	forEachRow(b.Queue(sql("count_resumable"), queues, maxResumableCount), []any{&queue, &casts}, func() { counts[queue] = casts })
+	return func() {
+		for queue, casts := range counts {
+			s.resumable[queue].atLeast(casts)
+		}
+	}
+}
+
+func (g *group) queueResumableClaims(ops []*op) {
+	if len(ops) == 0 {
+		return
+	}
+	tokensByQueue := map[string][]int64{}
+	for _, o := range ops {
+		tokensByQueue[o.cast.Queue] = append(tokensByQueue[o.cast.Queue], o.token)
+	}
+	for queue, tokens := range tokensByQueue {
+		g.answerWithRows(g.batch.Queue(sql("claim_resumable"), queue, tokens, g.session.id), (*castRow).unfinishedColumns)
+	}
+}

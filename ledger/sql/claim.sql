@@ -1,0 +1,124 @@
+-- Claims. A statement serves a whole group of casts, and takes an array for each
+-- column. An array that would hold only empty values is passed as null.
+
+-- name: claim_new
+-- Records and claims casts that have no row. Follow it with find_endings.
+insert into lateack.unfinished (queue, id, token, method, digest, body, envelope, stage, stage_list,
+    key, grp, parent, callers, reused_id, progress, state, owner, seq, cancel, history)
+select queue, id, token, method, digest, coalesce(body, ''), envelope, stage, nullif(stage_list, 0),
+    nullif(key, ''), nullif(grp, ''), nullif(parent, ''), nullif(caller, ''), nullif(reused_id, ''), nullif(progress, ''),
+    'running', $16, 1, lateack.group_cancel(nullif(grp, '')), lateack.noted('{}', lateack.entry('started', 0, stage, null))
+from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[], $7::text[], $8::text[], $9::bigint[],
+    $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[])
+    o (queue, id, token, method, digest, body, envelope, stage, stage_list, key, grp, parent, caller, reused_id, progress)
+on conflict (id, queue) do nothing
+returning token, coalesce(cancel, '');
+
+-- name: claim_expected
+-- The same for casts whose row is a placeholder that a join left.
+update lateack.unfinished c set token = o.token, method = o.method, digest = o.digest, body = coalesce(o.body, ''),
+    envelope = o.envelope, stage = o.stage, stage_list = nullif(o.stage_list, 0),
+    key = nullif(o.key, ''), grp = nullif(o.grp, ''), parent = nullif(o.parent, ''), callers = nullif(o.caller, ''),
+    reused_id = nullif(o.reused_id, ''), progress = nullif(o.progress, ''),
+    state = 'running', owner = $16, seq = 1, cancel = lateack.group_cancel(nullif(o.grp, '')),
+    history = lateack.noted('{}', lateack.entry('started', 0, o.stage, null)), created_at = now(), updated_at = now()
+from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[], $7::text[], $8::text[], $9::bigint[],
+    $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[])
+    o (queue, id, token, method, digest, body, envelope, stage, stage_list, key, grp, parent, caller, reused_id, progress)
+where c.id = o.id and c.queue = o.queue and c.state = 'expected'
+returning c.token, coalesce(c.cancel, '');
+
+-- name: add_callers
+-- Remembers each caller of a cast that is still to be answered, up to the latest few hundred.
+update lateack.unfinished c set callers = right(concat_ws(E'\n', c.callers, o.caller), 65536)
+from unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[]) o (queue, id, method, digest, caller)
+where c.id = o.id and c.queue = o.queue and o.caller <> '' and c.state not in ('dead', 'expected')
+    and lateack.same_message(c.digest, c.method, o.digest, o.method)
+    and o.caller <> all(string_to_array(coalesce(c.callers, ''), E'\n'));
+
+-- name: claim_known
+-- Claims casts that are due, and if $10 is true those whose owner has died. $9 is
+-- the new owner. A held cast whose time has come gives up the places that it was
+-- still waiting in. Follow it with read_known and find_endings.
+with claimed as (
+    update lateack.unfinished c set state = 'running', owner = $9, token = o.token, seq = c.seq + 1,
+        due_at = null, resumable = false, updated_at = now(),
+        crashes    = c.crashes + (c.state = 'running')::int,
+        method     = coalesce(nullif(c.method, ''), o.method),
+        stage      = coalesce(nullif(c.stage, ''), o.stage),
+        stage_list = case when c.stage = '' then nullif(o.stage_list, 0) else c.stage_list end,
+        cancel     = coalesce(c.cancel, lateack.group_cancel(c.grp)),
+        history    = lateack.noted(c.history, lateack.entry(case when c.seq = 0 then 'started' else 'resumed' end, c.attempt,
+            coalesce(nullif(c.stage, ''), o.stage), case when c.state = 'running' then 'its owner died' end))
+    from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::boolean[])
+        o (queue, id, token, method, digest, stage, stage_list, only_new)
+    where c.id = o.id and c.queue = o.queue and not o.only_new and lateack.same_message(c.digest, c.method, o.digest, o.method)
+        and case
+            when c.state = 'running' then $10 and c.owner <> $9 and not lateack.alive(c.owner)
+            else c.state in ('queued', 'retrying', 'held') and c.due_at <= clock_timestamp() end
+    returning c.id, c.queue, c.linked)
+delete from lateack.places p using claimed c where c.linked and p.id = c.id and p.queue = c.queue and p.granted is not true;
+
+-- name: read_known
+-- Says how unfinished casts stand. Finding our token on a running one is the grant
+-- of the claim, so an earlier try whose answer was lost counts too. The body is left
+-- out, since the message has the same.
+select o.token, mine, not lateack.same_message(c.digest, c.method, o.digest, o.method), c.state,
+    coalesce(date_part('epoch', c.due_at - clock_timestamp()), 0),
+    c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), null::bytea, case when mine then c.envelope else '' end,
+    c.stage, c.attempt, c.visit, c.crashes, c.mourned, coalesce(c.progress, ''), coalesce(c.error, ''),
+    coalesce(c.committed, ''), coalesce(c.amendments, ''), (select stages from lateack.stage_lists where id = c.stage_list),
+    case when mine then c.data end, case when mine then c.outputs end, case when not mine then c.result end,
+    coalesce(c.callers, ''), coalesce(c.cancel, ''), c.seq, coalesce(c.pending = 0, false),
+    c.linked and coalesce((select granted from lateack.places where id = c.id and queue = c.queue and purpose = 'key'), false)
+from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[]) o (queue, id, token, method, digest)
+join lateack.unfinished c on c.id = o.id and c.queue = o.queue,
+lateral (select c.token = o.token and c.state = 'running') m (mine);
+
+-- name: find_endings
+-- Returns the casts that have ended, and takes back any claim just made on one.
+--
+-- This has to be a statement of its own, after the claims. A duplicate's insert waits
+-- for the transaction that is ending its cast, and then succeeds, because that has
+-- deleted the row. The insert's snapshot is from before it waited, and misses the ending.
+with found as (
+    select o.token, o.queue, o.id, not lateack.same_message(e.digest, e.method, o.digest, o.method) as conflict,
+        e.state, e.stage, e.attempt, e.visit, e.error, e.expired, e.callers, e.result
+    from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[]) o (queue, id, token, method, digest)
+    join lateack.endings e on e.id = o.id and e.queue = o.queue),
+taken_back as (delete from lateack.unfinished c using found f where c.id = f.id and c.queue = f.queue and c.token = f.token)
+select token, conflict, state, stage, attempt, visit, coalesce(error, ''), expired is true, coalesce(callers, ''), result from found;
+
+-- name: claim_resumable
+-- Claims, for the owner $3, a cast of the queue $1 for each of the tokens $2, as far as
+-- any wait in the ledger and are due. It returns the columns of read_known.
+with due as (
+    select id, row_number() over () as n
+    from (select id from lateack.unfinished where queue = $1 and resumable and due_at <= statement_timestamp()
+        order by due_at limit cardinality($2::bigint[]) for update skip locked) locked),
+claimed as (
+    update lateack.unfinished c set state = 'running', owner = $3, token = ($2::bigint[])[due.n], seq = c.seq + 1,
+        due_at = null, resumable = false, updated_at = now(),
+        cancel  = coalesce(c.cancel, lateack.group_cancel(c.grp)),
+        history = lateack.noted(c.history, lateack.entry('resumed', c.attempt, c.stage, null))
+    from due where c.id = due.id and c.queue = $1
+    returning c.*),
+left_lines as (delete from lateack.places p using claimed c where c.linked and p.id = c.id and p.queue = c.queue and p.granted is not true)
+select c.token, true, false, c.state, 0::float8,
+    c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), c.body, c.envelope,
+    c.stage, c.attempt, c.visit, c.crashes, c.mourned, coalesce(c.progress, ''), coalesce(c.error, ''),
+    coalesce(c.committed, ''), coalesce(c.amendments, ''), (select stages from lateack.stage_lists where id = c.stage_list),
+    c.data, c.outputs, null::bytea,
+    coalesce(c.callers, ''), coalesce(c.cancel, ''), c.seq, coalesce(c.pending = 0, false),
+    c.linked and coalesce((select granted from lateack.places where id = c.id and queue = c.queue and purpose = 'key'), false)
+from claimed c;
+
+-- name: count_resumable
+-- Counts, up to $2 for each of the queues $1, the casts that claim_resumable would take.
+select name, (select count(*) from (
+    select from lateack.unfinished where queue = name and resumable and due_at <= statement_timestamp() order by due_at limit $2) due)
+from unnest($1::text[]) name;
+
+-- name: lock_groups_shared
+-- A claim reads whether its group is cancelled under this lock. See mark_group_cancelled.
+select pg_advisory_xact_lock_shared(1818326119, 1);

@@ -1,0 +1,69 @@
+-- What operators read. A Filter's condition and order replace the words "true /* filter */"
+-- and "/* order */", and its values are named arguments.
+
+-- name: list
+-- The history and the columns after it are null unless @whole is true.
+select c.queue, c.id, c.method, c.state, c.stage, c.attempt, coalesce(c.error, ''),
+    coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), coalesce(c.reused_id, ''),
+    c.created_at, c.updated_at, c.due_at,
+    coalesce(case
+        when c.state = 'held' then coalesce(
+            (select 'its key, held by ' || holder.id
+                from lateack.places mine
+                join lateack.places holder on holder.line = mine.line and holder.granted and holder.purpose = 'key'
+                where mine.id = c.id and mine.queue = c.queue and mine.purpose = 'key'),
+            (select c.pending || ' of its predecessors, such as ' || p.id || ' (' || replace(p.state, 'expected', 'not seen yet') || ')'
+                from lateack.waits w join lateack.unfinished p on p.id = w.id and p.queue = w.queue
+                where w.waiter = c.id and w.queue = c.queue limit 1))
+        when c.state = 'retrying' and c.due_at > now() then 'its next try'
+        when c.state = 'queued' and c.due_at > now() then 'its start time'
+        when c.state in ('queued', 'retrying') then case
+            when (select paused from lateack.queues where name = c.queue) then 'its queue to be resumed'
+            else 'a free slot' end
+        when c.state = 'dead' then
+            coalesce('a discard, since ' || lateack.why_not_replayable(c.cancel, c.grp, c.envelope), 'a replay or a discard')
+    end, ''),
+    case when @whole then c.history end,
+    case when @whole then coalesce(c.data, c.body) end, case when @whole and c.data <> c.body then c.body end,
+    case when @whole then c.outputs end, case when @whole then c.result end, case when @whole then c.envelope end
+from lateack.all_casts c where true /* filter */ /* order */;
+
+-- name: find
+select c.queue, c.id from lateack.all_casts c where true /* filter */ /* order */;
+
+-- name: causes
+select lateack.cause_id(c.method, c.stage, c.cause),
+    c.queue, c.method, c.stage, coalesce(c.cause, ''), letters, first, last, sample,
+    (select coalesce(error, '') from lateack.unfinished where id = sample and queue = c.queue)
+from (
+    select queue, method, stage, cause, count(*) as letters, min(updated_at) as first, max(updated_at) as last, min(id) as sample
+    from lateack.all_casts c where true /* filter */
+    group by queue, method, stage, cause order by letters desc, sample limit nullif(@limit::int, 0)) c
+order by letters desc, sample;
+
+-- name: status
+with counts as (
+    select queue, json_agg(n order by method, stage, state) as counts
+    from (
+        select queue, method, stage, state, count(*) as casts, min(updated_at) as oldest
+        from lateack.unfinished where state <> 'expected' group by queue, method, stage, state) n
+    group by queue),
+unsent as (select queue, count(*) from lateack.outbox where tries > 2 and due_at < now() + '2 min' group by queue)
+select coalesce(q.name, n.queue, u.queue), coalesce(q.paused, false), coalesce(q.pipelines, '{}'), coalesce(n.counts, '[]'),
+    (select coalesce(json_agg(json_build_object('name', c.name, 'slots', c.slots -> q.name, 'started_at', c.started_at)
+        order by c.started_at), '[]')
+    from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id)),
+    coalesce(u.count, 0)
+from lateack.queues q
+full join counts n on n.queue = q.name
+full join unsent u on u.queue = coalesce(q.name, n.queue)
+order by 1;
+
+-- name: activity
+select minute, queue,
+    coalesce(sum(casts) filter (where state = 'done'), 0)::bigint,
+    coalesce(sum(casts) filter (where state = 'retrying'), 0)::bigint,
+    coalesce(sum(casts) filter (where state = 'dead'), 0)::bigint,
+    coalesce(sum(casts) filter (where state = 'failed'), 0)::bigint,
+    coalesce(sum(casts) filter (where state = 'cancelled'), 0)::bigint
+from lateack.activity where minute >= $1 group by minute, queue order by minute, queue;

@@ -1,0 +1,105 @@
+-- What operators change. A statement that takes casts gets their queues and ids as $1 and
+-- $2. It checks their state again, since they were chosen earlier, and counts its changes.
+
+-- name: retry
+with changed as (
+    update lateack.unfinished c set due_at = now(), updated_at = now(),
+        history = lateack.noted(c.history, lateack.entry('retried', c.attempt, c.stage, null))
+    from unnest($1::text[], $2::text[]) o (queue, id)
+    where c.id = o.id and c.queue = o.queue and c.state = 'retrying'
+    returning c.queue, c.id)
+insert into lateack.outbox (queue, id) select * from changed;
+
+-- name: replay
+-- $3 is the stage to resume at, or empty, and $4 the new data, or null. From a stage that
+-- an operator chose, a cast runs all that follow, so it forgets which stages it owed.
+with changed as (
+    update lateack.unfinished c set state = 'queued', due_at = now(), updated_at = now(),
+        attempt = 0, crashes = 0, progress = null, cause = null,
+        stage      = coalesce(nullif($3::text, ''), c.stage),
+        stage_list = case when $3 = '' then c.stage_list end,
+        amendments = case when $3 = '' then c.amendments end,
+        data       = coalesce($4::bytea, c.data),
+        history    = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif($3, ''), c.stage),
+            case when $4 is not null then 'with edited data' end))
+    from unnest($1::text[], $2::text[]) o (queue, id)
+    where c.id = o.id and c.queue = o.queue and c.state = 'dead' and lateack.why_not_replayable(c.cancel, c.grp, c.envelope) is null
+    returning c.queue, c.id)
+insert into lateack.outbox (queue, id) select * from changed;
+
+-- name: mark_cancelled
+-- Gives casts the reason $3 to be cancelled. The owner of a running one will end it.
+-- Follow it with end_unclaimed for the others, which it has locked.
+update lateack.unfinished c set cancel = $3, updated_at = now()
+from unnest($1::text[], $2::text[]) o (queue, id)
+where c.id = o.id and c.queue = o.queue and c.state in ('queued', 'held', 'running', 'retrying');
+
+-- name: end_unclaimed
+-- Ends the casts that are in one of the states $3 as cancelled. $4 is the history's
+-- event, and $5 the reason, or null to keep the error. The trigger after_ending does the rest.
+with gone as (
+    delete from lateack.unfinished c using unnest($1::text[], $2::text[]) o (queue, id)
+    where c.id = o.id and c.queue = o.queue and c.state = any($3::text[])
+    returning c.*)
+insert into lateack.ended (created_at, token, seq, attempt, visit, linked,
+    id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers, error, result, history)
+select created_at, token, seq, attempt, visit, linked or callers is not null,
+    id, queue, 'cancelled', method, stage, key, grp, parent, digest, reused_id, callers, coalesce($5, error), result,
+    lateack.noted(history, lateack.entry($4, attempt, stage, $5))::text
+from gone
+on conflict do nothing;
+
+-- name: expect_unseen
+-- Gives a placeholder to each of the ids $2 that the queue $1 has never seen, so that it can be ended.
+select lateack.expect($1, array(
+    select wanted from unnest($2::text[]) wanted
+    where not exists (select from lateack.unfinished where id = wanted and queue = $1)));
+
+-- name: lock_groups
+-- Waits for the claims in flight. See mark_group_cancelled.
+select pg_advisory_xact_lock(1818326119, 1);
+
+-- name: mark_group_cancelled
+-- Under lock_groups, so that each cast either sees this mark when it is claimed, or is in
+-- the ledger by the time that the caller looks for the group's casts.
+insert into lateack.cancelled_groups values ($1) on conflict (grp) do update set created_at = now();
+
+-- name: announce_orders
+select pg_notify('lateack', 'orders');
+
+-- name: set_paused
+with changed as (update lateack.queues set paused = $2 where name = $1 returning 1)
+select pg_notify('lateack', 'orders') from changed;
+
+-- name: find_missing_stage
+-- One of the casts whose pipeline, as last registered, lacks the stage $3.
+select c.method, q.pipelines -> c.method
+from unnest($1::text[], $2::text[]) o (queue, id)
+join lateack.unfinished c on c.id = o.id and c.queue = o.queue
+join lateack.queues q on q.name = c.queue
+where not q.pipelines -> c.method @> to_jsonb($3::text) limit 1;
+
+-- name: begin_wave
+-- How many runs each letter will have committed once it is past the stage that it died
+-- at, if it is replayed from the stage $3.
+select array_agg(c.queue), array_agg(c.id),
+    array_agg(c.visit + 1 + greatest(0, array_position(stages, c.stage) - array_position(stages, $3::text)))
+from unnest($1::text[], $2::text[]) o (queue, id)
+join lateack.unfinished c on c.id = o.id and c.queue = o.queue,
+lateral (select array(select jsonb_array_elements_text(pipelines -> c.method) from lateack.queues where name = c.queue)) p (stages);
+
+-- name: judge_wave
+-- Counts the replayed letters that have failed again, and those that are short of their
+-- runs in $3, and describes one that failed.
+select count(*) filter (where failed), count(*) filter (where undecided),
+    min(c.id || ' at stage ' || c.stage || ': ' || split_part(coalesce(c.error, ''), E'\n', 1)) filter (where failed)
+from unnest($1::text[], $2::text[], $3::int[]) o (queue, id, visit)
+join lateack.all_casts c on c.id = o.id and c.queue = o.queue,
+lateral (select c.state in ('dead', 'failed', 'cancelled', 'retrying') or not c.ended and c.attempt > 0) f (failed),
+lateral (select not failed and not c.ended and c.visit < o.visit) u (undecided);
+
+-- name: find_idle_queue
+-- One of the queues $1 that is paused or has no live consumer.
+select min(name) from lateack.queues q
+where name = any($1) and (paused or not exists (
+    select from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id)));

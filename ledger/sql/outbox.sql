@@ -1,0 +1,57 @@
+-- The outbox: the one way from the ledger to the broker.
+
+-- name: enqueue
+select lateack.enqueue($1, $2, $3, coalesce($4::bytea, ''), $5, $6, $7, $8, $9);
+
+-- name: enqueue_foreign
+insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
+values ('message', $1, $2, $3, $4, $5, clock_timestamp() + $6::interval);
+
+-- name: resend
+insert into lateack.outbox (queue, id, due_at) values ($1, $2, clock_timestamp() + $3::interval);
+
+-- name: take_due
+-- Takes a batch of due rows, of at most 16 MiB unless the first is larger. Replies are
+-- left to consumers of their queue, which are in $1 and know its dialect. Raising due_at
+-- is the lease on a row, so no transaction stays open while it is published.
+--
+-- The last column says whether the row is still wanted: its cast may have moved on.
+with due as (
+    select serial, due_at, coalesce(length(body), (select max(coalesce(length(c.body), length(c.result)))
+        from lateack.all_casts c where c.id = o.id and c.queue = o.queue), 0) as size
+    from lateack.outbox o where due_at <= now() and (kind <> 'reply' or queue = any($1))
+    order by due_at limit 512 for update skip locked),
+sized as (select serial, sum(size) over (order by due_at, serial) - size as size_before from due),
+taken as (
+    update lateack.outbox set tries = tries + 1, due_at = now() + interval '2 s' * 2 ^ least(tries, 5) * (1 + random() / 2)
+    where serial = any(array(select serial from sized where size_before < 16777216))
+    returning *)
+select o.serial, coalesce((select home from lateack.queues where name = o.queue), o.queue), o.queue, o.id,
+    coalesce(o.method, c.method, ''), case o.kind when 'cast' then c.body when 'reply' then c.result else o.body end,
+    coalesce(o.envelope, c.envelope, ''), case when o.kind = 'reply' then coalesce(c.callers, '') else '' end,
+    coalesce(c.state, ''), coalesce(c.stage, ''), coalesce(c.attempt, 0), coalesce(c.error, ''), c.expired is true,
+    case o.kind
+        when 'message' then true
+        when 'reply' then c.ended or c.state = 'dead'
+        else c.state in ('queued', 'retrying', 'running') end is true
+from taken o
+left join lateral (
+    select ended, state, method, stage, attempt, error, expired, body, envelope, result, callers from lateack.all_casts
+    where o.kind <> 'message' and id = o.id and queue = o.queue order by ended limit 1) c on true
+order by o.serial;
+
+-- name: next_due
+select least(due_at - clock_timestamp(), '1 hour') from lateack.outbox where due_at > now() order by due_at limit 1;
+
+-- name: delete_sent
+-- A cast for a queue that no consumer of this ledger serves is now the broker's alone.
+-- But it stays if a join waits for it, or if it has secrets, which are in no message.
+with sent as (delete from lateack.outbox where serial = any($1) returning kind, queue, id),
+unserved as materialized (
+    select queue, id from sent where kind = 'cast' and not exists (select from lateack.queues where name = sent.queue))
+delete from lateack.unfinished c using unserved o
+where c.id = o.id and c.queue = o.queue and c.state = 'queued' and c.seq = 0 and not c.linked
+    and lateack.envelope_field(c.envelope, 'secrets') is null;
+
+-- name: read_callers
+select id, callers from lateack.unfinished where queue = $1 and callers is not null and state <> 'dead';

@@ -1,0 +1,110 @@
+-- What a consumer writes under a claim. Every statement checks the fence, which is
+-- the claim's token and its sequence number, and those that change the cast raise
+-- the number. Arrays are passed as in claim.sql.
+
+-- name: advance
+-- From one stage to the next, keeping the claim.
+update lateack.unfinished c set seq = c.seq + 1, updated_at = now(),
+    stage = o.stage, attempt = coalesce(o.attempt, 0), visit = o.visit, crashes = coalesce(o.crashes, 0),
+    progress = nullif(o.progress, ''), error = nullif(o.error, ''), mourned = c.mourned or o.mourned is true,
+    committed = nullif(o.committed, ''), amendments = nullif(o.amendments, ''),
+    data = coalesce(o.data, c.data), outputs = coalesce(o.outputs, c.outputs), result = coalesce(o.result, c.result),
+    history = lateack.noted(c.history, o.entry)
+from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::text[], $10::bytea[],
+    $11::int[], $12::text[], $13::boolean[], $14::text[], $15::text[], $16::bytea[], $17::bytea[])
+    o (queue, id, token, seq, entry, stage, attempt, visit, error, result,
+        crashes, progress, mourned, committed, amendments, data, outputs)
+where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
+returning c.token, coalesce(c.cancel, '');
+
+-- name: wait
+-- To queued, retrying or dead, giving up the claim. A cast that is to be cancelled is
+-- refused, since nobody would come back to end it. A death answers the callers.
+with moved as (
+    update lateack.unfinished c set seq = c.seq + 1, updated_at = now(), state = o.state, owner = null,
+        due_at = case when o.state in ('queued', 'retrying') then clock_timestamp() + o.wait end,
+        resumable = o.resumable, cause = case when o.state = 'dead' then o.cause end,
+        stage = o.stage, attempt = coalesce(o.attempt, 0), visit = o.visit, crashes = coalesce(o.crashes, 0),
+        progress = nullif(o.progress, ''), error = nullif(o.error, ''), mourned = c.mourned or o.mourned is true,
+        committed = nullif(o.committed, ''), amendments = nullif(o.amendments, ''),
+        data = coalesce(o.data, c.data), outputs = coalesce(o.outputs, c.outputs), result = coalesce(o.result, c.result),
+        history = lateack.noted(c.history, o.entry)
+    from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::text[], $10::bytea[],
+        $11::int[], $12::text[], $13::boolean[], $14::text[], $15::text[], $16::bytea[], $17::bytea[],
+        $18::text[], $19::interval[], $20::text[], $21::boolean[], $22::boolean[], $23::boolean[])
+        o (queue, id, token, seq, entry, stage, attempt, visit, error, result,
+            crashes, progress, mourned, committed, amendments, data, outputs,
+            state, wait, cause, free_key, resumable, resend)
+    where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq and c.cancel is null
+    returning c.queue, c.id, c.token, c.due_at, o.resend,
+        c.linked and (o.free_key or o.state = 'dead') as frees_key, o.state = 'dead' and c.callers is not null as replies),
+freed as (delete from lateack.places p using moved m where m.frees_key and p.id = m.id and p.queue = m.queue),
+sent as (
+    insert into lateack.outbox (kind, queue, id, due_at)
+    select case when replies then 'reply' else 'cast' end, queue, id, coalesce(due_at, now()) from moved where replies or resend)
+select token, '' from moved;
+
+-- name: end
+-- To done, failed or cancelled. The trigger after_ending does the rest.
+with gone as (
+    delete from lateack.unfinished c
+    using unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::text[], $10::bytea[],
+        $11::text[], $12::boolean[])
+        o (queue, id, token, seq, entry, stage, attempt, visit, error, result, state, expired)
+    where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
+    returning c.created_at, c.token, c.seq + 1 as seq, coalesce(o.attempt, 0) as attempt, o.visit,
+        c.linked or c.callers is not null as linked, o.expired is true as expired,
+        c.id, c.queue, o.state, c.method, o.stage, c.key, c.grp, c.parent, c.digest, c.reused_id, c.callers,
+        coalesce(nullif(o.error, ''), case when o.state = 'cancelled' then c.cancel end) as error,
+        coalesce(o.result, c.result) as result, lateack.noted(c.history, o.entry)::text as history, c.cancel),
+appended as (
+    insert into lateack.ended (created_at, token, seq, attempt, visit, linked, expired,
+        id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers, error, result, history)
+    select created_at, token, seq, attempt, visit, linked, expired,
+        id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers, error, result, history
+    from gone)
+select token, coalesce(cancel, '') from gone;
+
+-- name: send
+-- Records the follow-ups of transitions, which come next in the same transaction. It
+-- locks the casts whose transition will be accepted, and sends only for those. A
+-- follow-up whose id is known with another body goes whole, to become a dead letter.
+with accepted as (
+    select c.token
+    from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::boolean[]) o (queue, id, token, seq, waits)
+    join lateack.unfinished c on c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
+    where c.cancel is null or not o.waits
+    for update of c),
+sends as materialized (
+    select * from unnest($6::bigint[], $7::text[], $8::text[], $9::text[], $10::bytea[], $11::text[],
+        $12::text[], $13::text[], $14::text[], $15::interval[], $16::boolean[])
+        s (token, queue, id, method, body, envelope, key, grp, parent, delay, is_foreign)
+    where token = any(array(select token from accepted)))
+insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
+select 'message', queue, id, method, body, envelope, clock_timestamp() + delay from sends
+where case when is_foreign then true
+    else not lateack.enqueue(queue, id, method, coalesce(body, ''), envelope, key, grp, parent, delay) end;
+
+-- name: lock_keys
+-- Takes the locks of a group's keys in one order, before any row's, so that two groups do not deadlock.
+select count(lateack.lock_line(line))
+from (select distinct lateack.key_line(queue, key) as line from unnest($1::text[], $2::text[]) o (queue, key) order by 1) lines;
+
+-- name: take_key
+select token, lateack.take_key(queue, id, key, token, seq, case when patience > '0' then clock_timestamp() + patience end)
+from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::interval[]) o (queue, id, token, seq, key, patience);
+
+-- name: join
+select verdict, coalesce(detail, '')
+from lateack.join($1, $2, $3, $4, $5, case when $6::interval > '0' then $6 end, $7, $8);
+
+-- name: read_results
+select e.id, coalesce(e.result, 'null')
+from unnest($2::text[]) o (id) join lateack.endings e on e.id = o.id and e.queue = $1;
+
+-- name: read_fence
+-- The row lock waits for a commit in flight. If that was an ending, read_ended_fence sees it.
+select token, seq, coalesce(cancel, ''), state = 'running' from lateack.unfinished where id = $2 and queue = $1 for share;
+
+-- name: read_ended_fence
+select token, seq, '', false from lateack.endings where id = $2 and queue = $1;

@@ -1,0 +1,580 @@
+-- Format 2. Casts that have not ended live in a table that stays small. An ending
+-- deletes that row, and appends one to a table that is never updated.
+--
+-- This moves only the unfinished casts, so its locks are held for a time that
+-- follows their number. Consumers move the ended ones afterwards, in batches.
+
+lock table lateack.casts, lateack.consumers in access exclusive mode;
+alter table lateack.casts rename to format_1_endings;
+drop trigger after_transition on lateack.format_1_endings;
+drop function lateack.after_transition(), lateack.wake(text, text, boolean);
+
+
+-- TABLES
+--
+-- A statement's plan is cached, and may be made while a table is empty and all its
+-- indexes look alike. So every index but a primary key is partial, with a condition
+-- that a lookup by id does not imply. Such a lookup then has only one choice.
+
+-- A transition between stages changes no indexed column, and the fill factor leaves
+-- each row's next version room on its page, so it writes to no index.
+create table lateack.unfinished (
+    created_at timestamptz not null default now(),
+    updated_at timestamptz not null default now(),
+    due_at     timestamptz, -- when a cast that waits may be claimed
+    owner      bigint,      -- the consumer that has claimed it; null unless it is running
+    token      bigint not null default 0, -- token and seq are the fence
+    stage_list bigint,      -- the stages that it started under
+    seq        int not null default 0,
+    attempt    int not null default 0, -- failed tries of this stage
+    visit      int not null default 0, -- committed runs of any stage
+    crashes    int not null default 0, -- owners that died since the last finished try
+    pending    int,                    -- predecessors not yet done; null if it has not joined
+    linked     boolean not null default false, -- it has been in a line or a join
+    resumable  boolean not null default false, -- once due, a free slot takes it from here, with no message
+    mourned    boolean not null default false, -- its on-dead follow-ups have been sent
+
+    id         text collate "C" not null,
+    queue      text collate "C" not null,
+    -- queued, held, running, retrying or dead; or expected, for a predecessor
+    -- that a join named before it arrived.
+    state      text collate "C" not null,
+    method     text not null default '',
+    stage      text not null default '',
+    key        text collate "C",
+    grp        text collate "C",
+    parent     text collate "C",
+    digest     bytea, -- of the body; null until a message has arrived
+    reused_id  text,  -- on a letter whose message reused this known id
+    callers    text,  -- JSON Lines: where they wait for a reply
+    error      text,
+    cause      text,  -- a dead letter's error, with ids and numbers stripped
+    cancel     text,  -- why the cast is to be cancelled, once its owner can
+    progress   text,  -- JSON: the consumer's bookkeeping
+    committed  text,  -- the oldest names of the stages that it has committed, tab-separated
+    amendments text,  -- JSON: where the stages that it owes differ from stage_list less committed
+    body       bytea,
+    envelope   text,  -- JSON: headers, predecessors, deadline
+    data       bytea, -- null while it is still the body
+    outputs    bytea,
+    result     bytea,
+    history    text[] not null default '{}',
+    primary key (id, queue)
+) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.05,
+    autovacuum_vacuum_cost_limit = 1000, vacuum_truncate = off); -- truncating would lock the writers out
+
+-- For most casts the ending comes too soon to repay compressing these.
+alter table lateack.unfinished
+    alter body set storage external, alter data set storage external, alter outputs set storage external;
+
+create table lateack.ended (
+    created_at timestamptz not null,
+    ended_at   timestamptz default now(), -- never null
+    token      bigint not null, -- the last fence, by which a consumer that lost an answer knows its own ending
+    seq        int not null,
+    attempt    int not null,
+    visit      int not null,
+    linked     boolean not null default false, -- the ending had consequences for a line, a join or a caller
+    expired    boolean not null default false, -- it failed because its deadline passed
+
+    id         text collate "C" not null,
+    queue      text collate "C" not null,
+    state      text collate "C" not null, -- done, failed or cancelled
+    method     text not null,
+    stage      text not null,
+    key        text collate "C",
+    grp        text collate "C",
+    parent     text collate "C",
+    digest     bytea,
+    reused_id  text,
+    callers    text,
+    error      text,
+    result     bytea,
+    history    text not null, -- an array as its text, which is smaller
+    primary key (id, queue)
+) with (autovacuum_vacuum_scale_factor = 0.05, autovacuum_analyze_scale_factor = 0.05, vacuum_truncate = off);
+
+create index ended_by_time on lateack.ended (queue, ended_at) where ended_at is not null;
+create index ended_unsuccessful on lateack.ended (queue, state, ended_at) where state in ('failed', 'cancelled');
+create index ended_key on lateack.ended (key) where key is not null;
+create index ended_group on lateack.ended (grp) where grp is not null;
+create index ended_parent on lateack.ended (parent) where parent is not null;
+
+-- A cast's place in a line for something scarce. It either has been granted that
+-- thing, or is held until its turn: higher priorities first, and then in order of arrival.
+create table lateack.places (
+    arrival  bigint not null default nextval('lateack.tickets'),
+    priority smallint not null default 0,
+    granted  boolean not null,
+    id       text collate "C" not null,
+    queue    text collate "C" not null,
+    purpose  text collate "C" not null, -- key
+    line     text collate "C" not null,
+    primary key (id, queue, purpose)
+) with (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = off);
+
+create unique index places_key_holder on lateack.places (line) where granted and purpose = 'key';
+create index places_waiting on lateack.places (line, priority desc, arrival) where not granted;
+
+-- Each list of stages that a cast has started under, by their oldest names.
+create table lateack.stage_lists (
+    id     bigint primary key, -- a hash of the names
+    stages text[] not null
+);
+
+-- Ended casts, wherever they are. Until format 1's have all been moved, that is two tables.
+create view lateack.endings as
+select created_at, ended_at, token, seq, attempt, visit, expired, id, queue, state, method, stage,
+    key, grp, parent, digest, reused_id, callers, error, result, history::text[]
+from lateack.ended
+union all
+select created_at, ended_at, token, seq, attempt, visit, state = 'failed' and error like 'the cast''s deadline passed%',
+    id, queue, state, method, stage, key, grp, parent, digest, reused_id, reply, error, result, history
+from lateack.format_1_endings;
+
+-- Every cast, for reading.
+create view lateack.all_casts as
+select false as ended, id, queue, state, method, stage, attempt, visit, key, grp, parent, digest, reused_id, callers, error,
+    created_at, updated_at, null::timestamptz as ended_at, false as expired, result, history,
+    due_at, owner, pending, cause, cancel, body, envelope, data, outputs
+from lateack.unfinished
+union all
+select true, id, queue, state, method, stage, attempt, visit, key, grp, parent, digest, reused_id, callers, error,
+    created_at, ended_at, ended_at, expired, result, history,
+    null::timestamptz, null::bigint, null::int, null::text, null::text, null::bytea, null::text, null::bytea, null::bytea
+from lateack.endings;
+
+
+-- LINES
+
+create function lateack.key_line(queue text, key text) returns text language sql immutable as $$
+    select 'key' || E'\t' || queue || E'\t' || key
+$$;
+
+-- Whoever decides a grant takes this lock in an earlier statement, so that the
+-- deciding one sees what the previous holder of the lock did.
+create function lateack.lock_line(line text) returns void language sql as $$
+    select pg_advisory_xact_lock(1818326117, hashtext(line))
+$$;
+
+-- Whether one more cast of a line can be granted.
+create function lateack.has_room(the_line text) returns boolean language plpgsql set enable_seqscan = off as $$
+begin
+    return not exists (select from lateack.places where line = the_line and granted and purpose = 'key');
+end $$;
+
+-- Gives a cast a place in a line, unless it has one, and returns whether that is granted.
+create function lateack.ask(q text, cast_id text, the_purpose text, the_line text) returns boolean
+language plpgsql set enable_seqscan = off as $$
+declare
+    is_granted boolean;
+begin
+    perform lateack.lock_line(the_line);
+    insert into lateack.places as p (id, queue, purpose, line, granted)
+    values (cast_id, q, the_purpose, the_line, lateack.has_room(the_line))
+    on conflict (id, queue, purpose) do update set granted = p.granted
+    returning granted into is_granted;
+    return is_granted;
+end $$;
+
+-- Lets any free slot take a held cast.
+create function lateack.wake(q text, cast_id text) returns void language plpgsql set enable_seqscan = off as $$
+begin
+    update lateack.unfinished set state = 'queued', resumable = true, due_at = now(), updated_at = now(),
+        history = lateack.noted(history, lateack.entry('woken', attempt, stage, null))
+    where id = cast_id and queue = q and state = 'held';
+end $$;
+
+-- A grant that is given up goes to the head of its line in the same commit, whoever gave it up.
+create function lateack.serve_line() returns trigger language plpgsql set enable_seqscan = off as $$
+declare
+    head lateack.places;
+begin
+    perform lateack.lock_line(old.line);
+    while lateack.has_room(old.line) loop
+        select * into head from lateack.places where line = old.line and not granted order by priority desc, arrival limit 1;
+        exit when not found;
+        -- A cast whose deadline has come may be leaving the line as we look. It
+        -- locks its own row first, so we do too, and then see if it is still there.
+        perform from lateack.unfinished where id = head.id and queue = head.queue for update;
+        update lateack.places set granted = true where id = head.id and queue = head.queue and purpose = head.purpose;
+        if found then
+            perform lateack.wake(head.queue, head.id);
+        end if;
+    end loop;
+    return null;
+end $$;
+
+create trigger serve_line after delete on lateack.places for each row when (old.granted) execute function lateack.serve_line();
+
+-- Gives a claimed cast its key, or else holds it in the key's line, until due at the latest.
+-- Returns null if the fence refuses.
+create or replace function lateack.take_key(q text, cast_id text, k text, tok bigint, sq int, due timestamptz) returns boolean
+language plpgsql set enable_seqscan = off as $$
+begin
+    update lateack.unfinished set seq = seq + 1, key = k, linked = true, updated_at = now()
+    where id = cast_id and queue = q and token = tok and seq = sq and cancel is null;
+    if not found then
+        return null;
+    end if;
+    if lateack.ask(q, cast_id, 'key', lateack.key_line(q, k)) then
+        return true;
+    end if;
+    perform lateack.hold(q, cast_id, due, 'for its key');
+    return false;
+end $$;
+
+-- Ends a claim, and leaves the cast waiting in the ledger until it is woken or due comes.
+create function lateack.hold(q text, cast_id text, due timestamptz, reason text) returns void
+language plpgsql set enable_seqscan = off as $$
+begin
+    update lateack.unfinished set state = 'held', owner = null, due_at = due, resumable = due is not null, updated_at = now(),
+        history = lateack.noted(history, lateack.entry('held', attempt, stage, reason))
+    where id = cast_id and queue = q;
+end $$;
+
+create function lateack.announce_resumable() returns trigger language plpgsql as $$
+begin
+    perform pg_notify('lateack', 'resumable ' || new.queue);
+    return null;
+end $$;
+
+create trigger announce_resumable after update of resumable on lateack.unfinished for each row
+when (new.resumable and new.state = 'queued') execute function lateack.announce_resumable();
+
+
+-- JOINS
+
+-- Makes sure that each of these casts has either ended, or has a row that is locked
+-- and marked as linked. For one that has not arrived, that row is a placeholder.
+create function lateack.expect(q text, ids text[]) returns void language plpgsql set enable_seqscan = off as $$
+begin
+    insert into lateack.unfinished (queue, id, state, linked)
+    select q, wanted, 'expected', true from unnest(ids) wanted
+    where not exists (select from lateack.endings e where e.id = wanted and e.queue = q)
+    on conflict (id, queue) do update set linked = true;
+    -- The insert may have waited for an ending, which only a later statement can see.
+    delete from lateack.unfinished c using unnest(ids) wanted
+    where c.id = wanted and c.queue = q and c.state = 'expected'
+        and exists (select from lateack.endings e where e.id = wanted and e.queue = q);
+end $$;
+
+-- One join of a queue runs at a time, or two could close a cycle and neither see it.
+-- Pruning takes the lock too, so that it cannot delete an ending that a join has just counted.
+create function lateack.lock_joins(queue text) returns void language sql as $$
+    select pg_advisory_xact_lock(1818326118, hashtext(queue))
+$$;
+
+create function lateack.waits_for_itself(q text, cast_id text, predecessors text[]) returns boolean language sql stable as $$
+    with recursive upstream (id) as (
+        select unnest(predecessors) collate "C"
+        union
+        select w.id from upstream u join lateack.waits w on w.waiter = u.id and w.queue = q)
+    select exists (select from upstream where id = cast_id)
+$$;
+
+-- Records that a claimed cast waits for its predecessors, and holds it unless they are all done.
+-- patience, if not null, is the longest hold. grace is the longest while a predecessor has not
+-- arrived; if it is zero, such a one is missing.
+--
+-- The verdict is met, held, lost, cancelled (and why), cycle, or missing (and which).
+create function lateack.join(q text, cast_id text, tok bigint, sq int, predecessors text[],
+    patience interval, grace interval, new_progress text, out verdict text, out detail text)
+language plpgsql set enable_seqscan = off as $$
+declare
+    me          record;
+    not_done    int;
+    ended_badly text;
+    not_arrived text;
+begin
+    perform lateack.lock_joins(q);
+    select token, seq, cancel, linked into me from lateack.unfinished where id = cast_id and queue = q for update;
+    if not found or me.token <> tok or me.seq < sq then
+        verdict := 'lost';
+    elsif me.seq > sq then -- an earlier call did it, and its answer was lost
+        verdict := 'held';
+    elsif me.cancel is not null then
+        verdict := 'cancelled';
+        detail := me.cancel;
+    elsif cast_id = any(predecessors) or me.linked and lateack.waits_for_itself(q, cast_id, predecessors) then
+        verdict := 'cycle';
+    end if;
+    if verdict is not null then
+        return;
+    end if;
+
+    -- A predecessor's row lock orders this against its ending: either the ending is
+    -- seen here, or it sees the edge.
+    perform lateack.expect(q, predecessors);
+    insert into lateack.waits (id, queue, waiter) select unnest(predecessors), q, cast_id on conflict do nothing;
+    select count(*) filter (where p.state <> 'done'),
+        min(format('predecessor %s ended as %s', wanted, p.state)) filter (where p.state in ('failed', 'cancelled')),
+        min(wanted) filter (where p.state = 'expected')
+    into not_done, ended_badly, not_arrived
+    from unnest(predecessors) wanted,
+    lateral (select state from lateack.all_casts where id = wanted and queue = q order by ended desc limit 1) p;
+    update lateack.unfinished set pending = not_done, linked = true where id = cast_id and queue = q;
+
+    if ended_badly is not null then
+        verdict := 'cancelled';
+        detail := ended_badly;
+    elsif not_arrived is not null and grace = '0' then
+        verdict := 'missing';
+        detail := not_arrived;
+    elsif not_done = 0 then
+        verdict := 'met';
+    else
+        verdict := 'held';
+        update lateack.unfinished set seq = seq + 1, progress = nullif(new_progress, '') where id = cast_id and queue = q;
+        perform lateack.hold(q, cast_id,
+            clock_timestamp() + least(patience, case when not_arrived is not null then grace end), 'for its predecessors');
+    end if;
+end $$;
+
+
+-- ENDINGS
+
+-- The consequences of an ending commit with it, whoever made it: its key goes to the
+-- next in line, joins count it, and its callers are answered. A join whose predecessor
+-- ended badly is only marked and woken. Its consumer cancels it, so that a long chain
+-- does not recurse here.
+create function lateack.after_ending() returns trigger language plpgsql set enable_seqscan = off as $$
+declare
+    waiting text;
+    ready   boolean;
+begin
+    delete from lateack.places where id = new.id and queue = new.queue;
+    for waiting in select waiter from lateack.waits where id = new.id and queue = new.queue order by waiter loop
+        update lateack.unfinished set pending = pending - 1,
+            cancel = coalesce(cancel, case when new.state <> 'done' then format('predecessor %s ended as %s', new.id, new.state) end)
+        where id = waiting and queue = new.queue
+        returning pending = 0 or cancel is not null into ready;
+        if ready then
+            perform lateack.wake(new.queue, waiting);
+        end if;
+    end loop;
+    delete from lateack.waits where waiter = new.id and queue = new.queue;
+    if new.callers is not null then
+        insert into lateack.outbox (kind, queue, id) values ('reply', new.queue, new.id);
+    end if;
+    return null;
+end $$;
+
+create trigger after_ending after insert on lateack.ended for each row when (new.linked) execute function lateack.after_ending();
+
+
+-- MESSAGES
+
+-- Whether a known cast is that of a message. One that was cancelled before it
+-- arrived is that of any, and an empty method matches every other.
+create function lateack.same_message(known_digest bytea, known_method text, digest bytea, method text) returns boolean
+language sql immutable as $$
+    select known_digest is null or known_digest = digest and (method = '' or known_method in ('', method))
+$$;
+
+-- Why a new cast of a group is to be cancelled, if it is.
+create function lateack.group_cancel(the_group text) returns text language sql stable strict as $$
+    select 'its group was cancelled' from lateack.cancelled_groups where grp = the_group
+$$;
+
+-- A field of an envelope. A header may hold NUL, which Postgres's JSON functions refuse.
+create function lateack.envelope_field(envelope text, field text) returns text language sql immutable as $$
+    select replace(nullif(envelope, ''), '\u0000', '\u0020')::json ->> field
+$$;
+
+-- Why a dead letter would end, and lose its data, as soon as it was replayed; or null.
+create function lateack.why_not_replayable(cancel text, grp text, envelope text) returns text language sql stable as $$
+    select coalesce(
+        case when cancel is not null then 'it was cancelled' end,
+        lateack.group_cancel(grp),
+        case when lateack.envelope_field(envelope, 'deadline')::timestamptz <= now() then 'its deadline has passed' end)
+$$;
+
+-- What names the dead letters that died of one error at one stage.
+create function lateack.cause_id(method text, stage text, cause text) returns text language sql immutable as $$
+    select left(md5(method || E'\t' || stage || E'\t' || coalesce(cause, '')), 8)
+$$;
+
+-- Records a cast as queued and puts it in the outbox. A repeat changes nothing.
+-- Returns false if the id is known with another method or body.
+create or replace function lateack.enqueue(q text, cast_id text, meth text, payload bytea, env text, k text, g text, par text, delay interval)
+returns boolean language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    cancelled  text := lateack.group_cancel(nullif(g, ''));
+    due        timestamptz := clock_timestamp() + case when cancelled is null then delay else '0' end;
+    new_digest bytea := substr(sha256(payload), 1, 16);
+begin
+    insert into lateack.unfinished as c (queue, id, method, digest, body, envelope, key, grp, parent, cancel, state, due_at, history)
+    values (q, cast_id, meth, new_digest, payload, env, nullif(k, ''), nullif(g, ''), nullif(par, ''), cancelled, 'queued', due,
+        lateack.noted('{}', lateack.entry('queued', 0, '', null)))
+    on conflict (id, queue) do update
+    set (method, digest, body, envelope, key, grp, parent, cancel, state, due_at, history, created_at, updated_at) =
+        (meth, new_digest, payload, env, excluded.key, excluded.grp, excluded.parent, cancelled, 'queued', due, excluded.history, now(), now())
+    where c.state = 'expected';
+    if found then
+        -- The insert may have waited for an ending, which only a later statement can see.
+        if not exists (select from lateack.endings where id = cast_id and queue = q) then
+            insert into lateack.outbox (queue, id, due_at) values (q, cast_id, due);
+            return true;
+        end if;
+        delete from lateack.unfinished where id = cast_id and queue = q;
+    end if;
+    return exists (select from lateack.all_casts where id = cast_id and queue = q
+        and lateack.same_message(digest, method, new_digest, meth));
+end $$;
+
+
+-- FROM FORMAT 1
+
+-- Moves the unfinished casts, and their places in the lines for keys. A cast of
+-- format 1 has no list of stages, so it runs those that follow its position.
+with moved as (delete from lateack.format_1_endings where ended_at is null returning *),
+lines as (
+    insert into lateack.places (id, queue, purpose, line, granted, arrival)
+    select id, queue, 'key', lateack.key_line(queue, key), ticket = 0, ticket from moved where ticket is not null)
+insert into lateack.unfinished (created_at, updated_at, due_at, owner, token, seq, attempt, visit, crashes, pending,
+    linked, resumable, mourned, id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers,
+    error, cause, cancel, progress, committed, body, envelope, data, outputs, result, history)
+select created_at, updated_at, due_at, owner, token, seq, attempt, visit, crashes, pending,
+    awaited or pending is not null or ticket is not null, state = 'held' and due_at is not null, mourned,
+    id, queue, state, method, stage, key, grp, parent, digest, reused_id, reply, error, cause, cancel, progress,
+    case when visit > 0 then (
+        select string_agg(distinct split_part(entry, E'\t', 4), E'\t') from unnest(history) entry
+        where split_part(entry, E'\t', 2) in ('committed', 'snoozed')) end,
+    body, envelope, data, outputs, result, history
+from moved;
+
+-- These are quicker to build after the move.
+create index unfinished_claimed on lateack.unfinished (owner) where owner is not null;
+create index unfinished_waiting on lateack.unfinished (queue, state, due_at) where owner is null;
+create index unfinished_resumable on lateack.unfinished (queue, due_at) where resumable;
+create index unfinished_cancelling on lateack.unfinished (owner) where cancel is not null and owner is not null;
+create index unfinished_called on lateack.unfinished (queue) where callers is not null;
+create index unfinished_key on lateack.unfinished (key) where key is not null;
+create index unfinished_group on lateack.unfinished (grp) where grp is not null;
+create index unfinished_parent on lateack.unfinished (parent) where parent is not null;
+
+-- Moves a batch of format 1's ended casts, and drops their table after the last.
+-- Returns whether some may be left. A reader of lateack.endings sees each cast once throughout.
+create function lateack.move_format_1_endings(batch int) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    count_moved int;
+begin
+    if not pg_try_advisory_xact_lock(1818326119, 3) then -- another consumer is at it
+        return true;
+    end if;
+    if to_regclass('lateack.format_1_endings') is null then
+        return false;
+    end if;
+    with moved as (
+        delete from lateack.format_1_endings where ctid = any(array(
+            select ctid from lateack.format_1_endings where ended_at is not null order by queue, ended_at limit batch))
+        returning *)
+    insert into lateack.ended (created_at, ended_at, token, seq, attempt, visit, expired, id, queue, state, method, stage,
+        key, grp, parent, digest, reused_id, callers, error, result, history)
+    select created_at, ended_at, token, seq, attempt, visit, coalesce(state = 'failed' and error like 'the cast''s deadline passed%', false),
+        id, queue, state, method, stage, key, grp, parent, digest, reused_id, reply, error, result, history::text
+    from moved;
+    get diagnostics count_moved = row_count;
+    if count_moved = batch then
+        return true;
+    end if;
+
+    -- Claims queue up behind these locks, so a long reader makes us give up and come back.
+    perform set_config('lock_timeout', '50ms', true);
+    create or replace view lateack.endings as
+    select created_at, ended_at, token, seq, attempt, visit, expired, id, queue, state, method, stage,
+        key, grp, parent, digest, reused_id, callers, error, result, history::text[]
+    from lateack.ended;
+    begin
+        drop table lateack.format_1_endings;
+    exception when dependent_objects_still_exist then -- a view of the user's, which is not ours to drop
+        truncate lateack.format_1_endings;
+        alter table lateack.format_1_endings rename to format_1_unused;
+    end;
+    return false;
+end $$;
+
+-- A consumer of format 1 learns of this migration at its next heartbeat, drains and
+-- exits. Meanwhile it closes its connection at every heartbeat, and with it its session
+-- lock, so only its lease says whether it lives. One that is dead already goes now.
+delete from lateack.consumers where not lateack.alive(id);
+alter table lateack.consumers add column format int not null default 1;
+
+-- Whether a consumer may still be running. The lock is probed shared, so that
+-- two probes do not take each other for the owner.
+create or replace function lateack.alive(consumer bigint) returns boolean language sql as $$
+    select exists (select from lateack.consumers c where c.id = consumer and (
+        now() < pg_postmaster_start_time() + c.lease
+        or now() < c.beat_at + c.lease and not (c.witnessed and c.format > 1 and pg_try_advisory_xact_lock_shared(c.id))))
+$$;
+
+-- What format 1 still needs of its table: the heartbeat and the last transitions of a
+-- draining consumer, and a call of enqueue that was waiting for our lock. Its claims
+-- name columns that are not here, and fail, as they must: they would not see an ending.
+create view lateack.casts as
+select id, queue, state, method, stage, key, grp, parent, digest, body, envelope, owner, token, seq, attempt, visit, crashes,
+    created_at, updated_at, due_at, error, cause, cancel, mourned, progress, data, outputs, result, history,
+    null::timestamptz as ended_at, 0::bigint as ticket
+from lateack.unfinished;
+
+create function lateack.format_1_transition() returns trigger language plpgsql set enable_seqscan = off as $$
+declare
+    c lateack.unfinished;
+begin
+    if old.state <> 'running' or new.seq <> old.seq + 1 then
+        raise feature_not_supported using message = 'the ledger''s schema is too new for this release; upgrade it';
+    end if;
+    -- Nothing was locked when the caller checked its fence, so we check again.
+    update lateack.unfinished set
+        (seq, state, stage, attempt, visit, crashes, progress, updated_at, error, cause, mourned, owner, due_at, data, outputs, result, history) =
+        (new.seq, new.state, new.stage, new.attempt, new.visit, new.crashes, new.progress, new.updated_at, new.error, new.cause,
+            new.mourned, new.owner, new.due_at, new.data, new.outputs, new.result, new.history),
+        committed = case when new.visit > old.visit then concat_ws(E'\t', committed, old.stage) else committed end
+    where id = old.id and queue = old.queue and token = old.token and seq = old.seq
+        and (cancel is null or new.ended_at is not null or new.state = 'running')
+    returning * into c;
+    if not found then
+        return null;
+    end if;
+    if new.ended_at is not null then
+        delete from lateack.unfinished where id = c.id and queue = c.queue;
+        insert into lateack.ended (created_at, token, seq, attempt, visit, linked, expired, id, queue, state, method, stage,
+            key, grp, parent, digest, reused_id, callers, error, result, history)
+        values (c.created_at, c.token, c.seq, c.attempt, c.visit, true,
+            coalesce(c.state = 'failed' and c.error like 'the cast''s deadline passed%', false), c.id, c.queue, c.state, c.method, c.stage,
+            c.key, c.grp, c.parent, c.digest, c.reused_id, c.callers, c.error, c.result, c.history::text);
+    elsif new.ticket is null then
+        delete from lateack.places where id = c.id and queue = c.queue;
+    end if;
+    if c.state = 'dead' and c.callers is not null then
+        insert into lateack.outbox (kind, queue, id) values ('reply', c.queue, c.id);
+    end if;
+    return new;
+end $$;
+
+create trigger format_1_transition instead of update on lateack.casts for each row execute function lateack.format_1_transition();
+
+-- Whoever owned format 1's table, or had rights on it, has the same on what replaces it.
+do $$
+declare
+    relation text;
+    granted  record;
+    owned_by regrole := (select relowner from pg_class where oid = 'lateack.format_1_endings'::regclass);
+begin
+    foreach relation in array '{unfinished, ended, places, stage_lists, endings, all_casts, casts}'::text[] loop
+        execute format('alter table lateack.%I owner to %s', relation, owned_by);
+        for granted in select (aclexplode(relacl)).* from pg_class where oid = 'lateack.format_1_endings'::regclass loop
+            execute format('grant %s on lateack.%I to %s', granted.privilege_type, relation,
+                case when granted.grantee = 0 then 'public' else granted.grantee::regrole::text end);
+        end loop;
+    end loop;
+    execute format('alter function lateack.move_format_1_endings(int) owner to %s', owned_by);
+end $$;
+
+-- A new or small ledger is done at once.
+select lateack.move_format_1_endings(1000);
+
+insert into lateack.migrations (version, works_from) values (2, 2);
+select pg_notify('lateack', 'orders');
