@@ -1,5 +1,8 @@
 // Package broker is lateack's side of RabbitMQ: connections, topology, confirmed
 // publishing and the delay queues. It holds no SQL.
+//
+// Its types belong to the engine, which package lateack drives. They keep working,
+// but an application has no need of them.
 package broker
 
 import (

@@ -1,5 +1,5 @@
-// These tests are the ledger's contract. They use only the exported API and the
-// SQL function lateack.cast, never the tables, so they hold for any storage.
+// These tests are the ledger's contract. They use the exported API and the SQL function
+// lateack.cast, so they hold for any storage. Only those of sizes and upgrades name tables.
 
 package ledger_test
 

@@ -22,8 +22,8 @@ var mutants = map[string][]edit{
 		{"internal/delivery/handler.go", "\tclaim, v := m.claim()", "\tfrom.Ack()\n\tclaim, v := m.claim()"},
 	},
 	"no-fence": {
-		{"ledger/transition.go", " and c.token = o.token and c.seq = o.seq", ""},
-		{"ledger/transition.go", "returning c.token,", "returning o.token,"},
+		{"ledger/transition.go", "err != nil || o.answer.applied {", "true {"},
+		{"ledger/transact.go", "err != nil || !t.op.answer.applied {", "err != nil {"},
 	},
 }
 
