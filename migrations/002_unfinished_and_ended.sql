@@ -17,44 +17,45 @@ drop function lateack.after_transition(), lateack.wake(text, text, boolean);
 -- that a lookup by id does not imply. Such a lookup then has only one choice.
 
 -- A transition between stages changes no indexed column, and the fill factor leaves
--- each row's next version room on its page, so it writes to no index.
+-- each row's next version room on its page, so it writes to no index. The WAL leaves
+-- out the start of a row as far as that is unchanged, so the message comes first.
 create table lateack.unfinished (
     created_at timestamptz not null default now(),
-    updated_at timestamptz not null default now(),
-    due_at     timestamptz, -- when a cast that waits may be claimed
-    owner      bigint,      -- the consumer that has claimed it; null unless it is running
-    token      bigint not null default 0, -- token and seq are the fence
-    stage_list bigint,      -- the stages that it started under
-    seq        int not null default 0,
-    attempt    int not null default 0, -- failed tries of this stage
-    visit      int not null default 0, -- committed runs of any stage
-    crashes    int not null default 0, -- owners that died since the last finished try
-    pending    int,                    -- predecessors not yet done; null if it has not joined
-    linked     boolean not null default false, -- it has been in a line or a join
-    resumable  boolean not null default false, -- once due, a free slot takes it from here, with no message
-    mourned    boolean not null default false, -- its on-dead follow-ups have been sent
-
+    stage_list bigint, -- the stages that it started under
     id         text collate "C" not null,
     queue      text collate "C" not null,
-    -- queued, held, running, retrying or dead; or expected, for a predecessor
-    -- that a join named before it arrived.
-    state      text collate "C" not null,
     method     text not null default '',
-    stage      text not null default '',
     key        text collate "C",
     grp        text collate "C",
     parent     text collate "C",
     digest     bytea, -- of the body; null until a message has arrived
+    body       bytea,
+    envelope   text,  -- JSON: headers, predecessors, deadline
     reused_id  text,  -- on a letter whose message reused this known id
     callers    text,  -- JSON Lines: where they wait for a reply
+
+    -- queued, held, running, retrying or dead; or expected, for a predecessor
+    -- that a join named before it arrived.
+    state      text collate "C" not null,
+    linked     boolean not null default false, -- it has been in a line or a join
+    resumable  boolean not null default false, -- once due, a free slot takes it from here, with no message
+    mourned    boolean not null default false, -- its on-dead follow-ups have been sent
+    owner      bigint,                    -- the consumer that has claimed it; null unless it is running
+    token      bigint not null default 0, -- token and seq are the fence
+    seq        int not null default 0,
+    attempt    int not null default 0, -- failed tries of this stage
+    visit      int not null default 0, -- committed runs of any stage
+    crashes    int not null default 0, -- owners that died since the last finished try
+    updated_at timestamptz not null default now(),
+    due_at     timestamptz, -- when a cast that waits may be claimed
+    pending    int,   -- predecessors not yet done; null if it has not joined
+    stage      text not null default '',
+    committed  text,  -- the oldest names of the stages that it has committed, tab-separated
+    amendments text,  -- JSON: where the stages that it owes differ from stage_list less committed
     error      text,
     cause      text,  -- a dead letter's error, with ids and numbers stripped
     cancel     text,  -- why the cast is to be cancelled, once its owner can
     progress   text,  -- JSON: the consumer's bookkeeping
-    committed  text,  -- the oldest names of the stages that it has committed, tab-separated
-    amendments text,  -- JSON: where the stages that it owes differ from stage_list less committed
-    body       bytea,
-    envelope   text,  -- JSON: headers, predecessors, deadline
     data       bytea, -- null while it is still the body
     outputs    bytea,
     result     bytea,

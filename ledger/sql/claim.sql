@@ -1,5 +1,6 @@
 -- Claims. A statement serves a whole group of casts, and takes an array for each
--- column. An array that would hold only empty values is passed as null.
+-- column. An array that would hold only empty values is passed as null. The arrays
+-- are unnested in a select list, because in a from clause each would be copied first.
 
 -- name: claim_new
 -- Records and claims casts that have no row. Follow it with find_endings.
@@ -8,9 +9,11 @@ insert into lateack.unfinished (queue, id, token, method, digest, body, envelope
 select queue, id, token, method, digest, coalesce(body, ''), envelope, stage, nullif(stage_list, 0),
     nullif(key, ''), nullif(grp, ''), nullif(parent, ''), nullif(caller, ''), nullif(reused_id, ''), nullif(progress, ''),
     'running', $16, 1, lateack.group_cancel(nullif(grp, '')), lateack.noted('{}', lateack.entry('started', 0, stage, null))
-from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[], $7::text[], $8::text[], $9::bigint[],
-    $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[])
-    o (queue, id, token, method, digest, body, envelope, stage, stage_list, key, grp, parent, caller, reused_id, progress)
+from (select
+    unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
+    unnest($5::bytea[]) as digest, unnest($6::bytea[]) as body, unnest($7::text[]) as envelope, unnest($8::text[]) as stage,
+    unnest($9::bigint[]) as stage_list, unnest($10::text[]) as key, unnest($11::text[]) as grp, unnest($12::text[]) as parent,
+    unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress) o
 on conflict (id, queue) do nothing
 returning token, coalesce(cancel, '');
 
@@ -22,16 +25,20 @@ update lateack.unfinished c set token = o.token, method = o.method, digest = o.d
     reused_id = nullif(o.reused_id, ''), progress = nullif(o.progress, ''),
     state = 'running', owner = $16, seq = 1, cancel = lateack.group_cancel(nullif(o.grp, '')),
     history = lateack.noted('{}', lateack.entry('started', 0, o.stage, null)), created_at = now(), updated_at = now()
-from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::bytea[], $7::text[], $8::text[], $9::bigint[],
-    $10::text[], $11::text[], $12::text[], $13::text[], $14::text[], $15::text[])
-    o (queue, id, token, method, digest, body, envelope, stage, stage_list, key, grp, parent, caller, reused_id, progress)
+from (select
+    unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
+    unnest($5::bytea[]) as digest, unnest($6::bytea[]) as body, unnest($7::text[]) as envelope, unnest($8::text[]) as stage,
+    unnest($9::bigint[]) as stage_list, unnest($10::text[]) as key, unnest($11::text[]) as grp, unnest($12::text[]) as parent,
+    unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress) o
 where c.id = o.id and c.queue = o.queue and c.state = 'expected'
 returning c.token, coalesce(c.cancel, '');
 
 -- name: add_callers
 -- Remembers each caller of a cast that is still to be answered, up to the latest few hundred.
 update lateack.unfinished c set callers = right(concat_ws(E'\n', c.callers, o.caller), 65536)
-from unnest($1::text[], $2::text[], $3::text[], $4::bytea[], $5::text[]) o (queue, id, method, digest, caller)
+from (select
+    unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::text[]) as method, unnest($4::bytea[]) as digest,
+    unnest($5::text[]) as caller) o
 where c.id = o.id and c.queue = o.queue and o.caller <> '' and c.state not in ('dead', 'expected')
     and lateack.same_message(c.digest, c.method, o.digest, o.method)
     and o.caller <> all(string_to_array(coalesce(c.callers, ''), E'\n'));
@@ -50,8 +57,9 @@ with claimed as (
         cancel     = coalesce(c.cancel, lateack.group_cancel(c.grp)),
         history    = lateack.noted(c.history, lateack.entry(case when c.seq = 0 then 'started' else 'resumed' end, c.attempt,
             coalesce(nullif(c.stage, ''), o.stage), case when c.state = 'running' then 'its owner died' end))
-    from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[], $6::text[], $7::bigint[], $8::boolean[])
-        o (queue, id, token, method, digest, stage, stage_list, only_new)
+    from (select
+        unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
+        unnest($5::bytea[]) as digest, unnest($6::text[]) as stage, unnest($7::bigint[]) as stage_list, unnest($8::boolean[]) as only_new) o
     where c.id = o.id and c.queue = o.queue and not o.only_new and lateack.same_message(c.digest, c.method, o.digest, o.method)
         and case
             when c.state = 'running' then $10 and c.owner <> $9 and not lateack.alive(c.owner)
@@ -71,7 +79,9 @@ select o.token, mine, not lateack.same_message(c.digest, c.method, o.digest, o.m
     case when mine then c.data end, case when mine then c.outputs end, case when not mine then c.result end,
     coalesce(c.callers, ''), coalesce(c.cancel, ''), c.seq, coalesce(c.pending = 0, false),
     c.linked and coalesce((select granted from lateack.places where id = c.id and queue = c.queue and purpose = 'key'), false)
-from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[]) o (queue, id, token, method, digest)
+from (select
+    unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
+    unnest($5::bytea[]) as digest) o
 join lateack.unfinished c on c.id = o.id and c.queue = o.queue,
 lateral (select c.token = o.token and c.state = 'running') m (mine);
 
@@ -84,7 +94,9 @@ lateral (select c.token = o.token and c.state = 'running') m (mine);
 with found as (
     select o.token, o.queue, o.id, not lateack.same_message(e.digest, e.method, o.digest, o.method) as conflict,
         e.state, e.stage, e.attempt, e.visit, e.error, e.expired, e.callers, e.result
-    from unnest($1::text[], $2::text[], $3::bigint[], $4::text[], $5::bytea[]) o (queue, id, token, method, digest)
+    from (select
+        unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
+        unnest($5::bytea[]) as digest) o
     join lateack.endings e on e.id = o.id and e.queue = o.queue),
 taken_back as (delete from lateack.unfinished c using found f where c.id = f.id and c.queue = f.queue and c.token = f.token)
 select token, conflict, state, stage, attempt, visit, coalesce(error, ''), expired is true, coalesce(callers, ''), result from found;

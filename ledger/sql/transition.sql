@@ -10,10 +10,12 @@ update lateack.unfinished c set seq = c.seq + 1, updated_at = now(),
     committed = nullif(o.committed, ''), amendments = nullif(o.amendments, ''),
     data = coalesce(o.data, c.data), outputs = coalesce(o.outputs, c.outputs), result = coalesce(o.result, c.result),
     history = lateack.noted(c.history, o.entry)
-from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::text[], $10::bytea[],
-    $11::int[], $12::text[], $13::boolean[], $14::text[], $15::text[], $16::bytea[], $17::bytea[])
-    o (queue, id, token, seq, entry, stage, attempt, visit, error, result,
-        crashes, progress, mourned, committed, amendments, data, outputs)
+from (select
+    unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
+    unnest($5::text[]) as entry, unnest($6::text[]) as stage, unnest($7::int[]) as attempt, unnest($8::int[]) as visit,
+    unnest($9::text[]) as error, unnest($10::bytea[]) as result, unnest($11::int[]) as crashes, unnest($12::text[]) as progress,
+    unnest($13::boolean[]) as mourned, unnest($14::text[]) as committed, unnest($15::text[]) as amendments, unnest($16::bytea[]) as data,
+    unnest($17::bytea[]) as outputs) o
 where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
 returning c.token, coalesce(c.cancel, '');
 
@@ -29,12 +31,13 @@ with moved as (
         committed = nullif(o.committed, ''), amendments = nullif(o.amendments, ''),
         data = coalesce(o.data, c.data), outputs = coalesce(o.outputs, c.outputs), result = coalesce(o.result, c.result),
         history = lateack.noted(c.history, o.entry)
-    from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::text[], $10::bytea[],
-        $11::int[], $12::text[], $13::boolean[], $14::text[], $15::text[], $16::bytea[], $17::bytea[],
-        $18::text[], $19::interval[], $20::text[], $21::boolean[], $22::boolean[], $23::boolean[])
-        o (queue, id, token, seq, entry, stage, attempt, visit, error, result,
-            crashes, progress, mourned, committed, amendments, data, outputs,
-            state, wait, cause, free_key, resumable, resend)
+    from (select
+        unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
+        unnest($5::text[]) as entry, unnest($6::text[]) as stage, unnest($7::int[]) as attempt, unnest($8::int[]) as visit,
+        unnest($9::text[]) as error, unnest($10::bytea[]) as result, unnest($11::int[]) as crashes, unnest($12::text[]) as progress,
+        unnest($13::boolean[]) as mourned, unnest($14::text[]) as committed, unnest($15::text[]) as amendments, unnest($16::bytea[]) as data,
+        unnest($17::bytea[]) as outputs, unnest($18::text[]) as state, unnest($19::interval[]) as wait, unnest($20::text[]) as cause,
+        unnest($21::boolean[]) as free_key, unnest($22::boolean[]) as resumable, unnest($23::boolean[]) as resend) o
     where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq and c.cancel is null
     returning c.queue, c.id, c.token, c.due_at, o.resend,
         c.linked and (o.free_key or o.state = 'dead') as frees_key, o.state = 'dead' and c.callers is not null as replies),
@@ -48,9 +51,10 @@ select token, '' from moved;
 -- To done, failed or cancelled. The trigger after_ending does the rest.
 with gone as (
     delete from lateack.unfinished c
-    using unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::text[], $7::int[], $8::int[], $9::text[], $10::bytea[],
-        $11::text[], $12::boolean[])
-        o (queue, id, token, seq, entry, stage, attempt, visit, error, result, state, expired)
+    using (select
+        unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
+        unnest($5::text[]) as entry, unnest($6::text[]) as stage, unnest($7::int[]) as attempt, unnest($8::int[]) as visit,
+        unnest($9::text[]) as error, unnest($10::bytea[]) as result, unnest($11::text[]) as state, unnest($12::boolean[]) as expired) o
     where c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
     returning c.created_at, c.token, c.seq + 1 as seq, coalesce(o.attempt, 0) as attempt, o.visit,
         c.linked or c.callers is not null as linked, o.expired is true as expired,
@@ -71,14 +75,17 @@ select token, coalesce(cancel, '') from gone;
 -- follow-up whose id is known with another body goes whole, to become a dead letter.
 with accepted as (
     select c.token
-    from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::boolean[]) o (queue, id, token, seq, waits)
+    from (select
+        unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
+        unnest($5::boolean[]) as waits) o
     join lateack.unfinished c on c.id = o.id and c.queue = o.queue and c.token = o.token and c.seq = o.seq
     where c.cancel is null or not o.waits
     for update of c),
 sends as materialized (
-    select * from unnest($6::bigint[], $7::text[], $8::text[], $9::text[], $10::bytea[], $11::text[],
-        $12::text[], $13::text[], $14::text[], $15::interval[], $16::boolean[])
-        s (token, queue, id, method, body, envelope, key, grp, parent, delay, is_foreign)
+    select * from (select
+        unnest($6::bigint[]) as token, unnest($7::text[]) as queue, unnest($8::text[]) as id, unnest($9::text[]) as method,
+        unnest($10::bytea[]) as body, unnest($11::text[]) as envelope, unnest($12::text[]) as key, unnest($13::text[]) as grp,
+        unnest($14::text[]) as parent, unnest($15::interval[]) as delay, unnest($16::boolean[]) as is_foreign) s
     where token = any(array(select token from accepted)))
 insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
 select 'message', queue, id, method, body, envelope, clock_timestamp() + delay from sends
@@ -92,7 +99,9 @@ from (select distinct lateack.key_line(queue, key) as line from unnest($1::text[
 
 -- name: take_key
 select token, lateack.take_key(queue, id, key, token, seq, case when patience > '0' then clock_timestamp() + patience end)
-from unnest($1::text[], $2::text[], $3::bigint[], $4::int[], $5::text[], $6::interval[]) o (queue, id, token, seq, key, patience);
+from (select
+    unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
+    unnest($5::text[]) as key, unnest($6::interval[]) as patience) o;
 
 -- name: join
 select verdict, coalesce(detail, '')
