@@ -10,7 +10,8 @@ import (
 
 // CallError is what [Publisher.Call] returns for a cast that did not end as done.
 type CallError struct {
-	// State is failed, cancelled or dead.
+	// State is failed, cancelled or dead. It is "unanswered" for a cast that is done,
+	// but whose result is too large for the broker.
 	State ledger.State `json:"state"`
 	Stage string       `json:"stage"`
 	Cause string       `json:"error"`

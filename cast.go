@@ -43,23 +43,38 @@ type Cast[T any] struct {
 	// ContentType is the message's, if it named one.
 	ContentType string
 
-	oldestStageName string
-	emits           []wire.Draft
-	emitErr         error
-	result          *any
+	input   *runner.Input
+	emits   []wire.Draft
+	emitErr error
+	result  *any
 }
 
 // IdempotencyKey returns 32 hex digits that are the same for every try, replay
 // and rename of this stage of this cast, and for nothing else. Give it to an
 // outside service so that a repeated call has one effect.
 func (c *Cast[T]) IdempotencyKey() string {
-	return wire.IdempotencyKey(c.Queue, c.ID, c.oldestStageName)
+	return wire.IdempotencyKey(c.Queue, c.ID, c.oldestStageName())
 }
+
+// oldestStageName allows for a Cast that a test has made by itself.
+func (c *Cast[T]) oldestStageName() string {
+	if c.input == nil {
+		return ""
+	}
+	return c.input.OldestStageName
+}
+
+// IsLastStage reports whether the cast is done once this stage succeeds. That is
+// so at the end of the pipeline, unless a deploy has moved stages under the cast.
+func (c *Cast[T]) IsLastStage() bool { return c.input != nil && c.input.IsLastStage() }
 
 // Emit adds a follow-up cast, which is sent if and only if this stage commits.
 // By default it goes to this cast's queue, in this cast's group, with an id
 // derived from this cast's. A message beyond the limits makes this cast a dead letter.
 func (c *Cast[T]) Emit(m Message) {
+	if len(c.emits) > MaxFollowUps { // one too many is enough to refuse the try
+		return
+	}
 	// The handler may go on to change what the message refers to, so it is copied now.
 	draft := m.draft()
 	var dataErr, metaErr error
@@ -111,7 +126,7 @@ func decodeCast[T any](in *runner.Input) (*Cast[T], payload.Changes, error) {
 		Key: m.Key, Group: m.Group, Parent: m.Parent,
 		Outputs: map[string]json.RawMessage{},
 		After:   in.After, Meta: m.MetaWithSecrets(), ContentType: m.ContentType,
-		oldestStageName: in.OldestStageName,
+		input: in,
 	}
 	dataChanges, err := payload.Decode(in.Data, in.Cache, &c.Data)
 	if err == nil && in.Outputs != nil {

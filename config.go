@@ -42,6 +42,10 @@ type Config struct {
 	// Retention is how long ended casts are kept, and so how long a duplicate is
 	// recognised. The default is 7 days. Dead letters stay until someone acts.
 	Retention time.Duration
+	// BodyBudget, if positive, bounds the bytes of message bodies that the process
+	// works on at once, over all its queues. A delivery beyond it waits in a
+	// temporary file. The default is no bound but the slots.
+	BodyBudget int64
 
 	// Logger defaults to zap's global logger.
 	Logger *zap.Logger
@@ -66,6 +70,8 @@ func (c Config) check() error {
 		return errors.New("Config.Queues is empty")
 	case c.DrainTimeout < 0 || c.Retention < 0:
 		return errors.New("Config.DrainTimeout and Config.Retention cannot be negative")
+	case c.BodyBudget < 0:
+		return errors.New("Config.BodyBudget cannot be negative")
 	case c.Lease < time.Second:
 		return errors.New("Config.Lease must be at least 1s")
 	}

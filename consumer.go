@@ -27,6 +27,7 @@ func NewConsumer(cfg Config) (*Consumer, error) {
 		DrainTimeout: cfg.DrainTimeout,
 		Lease:        cfg.Lease,
 		Retention:    cfg.Retention,
+		BodyBudget:   cfg.BodyBudget,
 		Log:          cfg.Logger,
 		Trace:        cfg.Trace.forRunner(),
 	}
@@ -60,6 +61,7 @@ func (c *Consumer) Run(ctx context.Context) error { return c.engine.Run(ctx) }
 // seconds, even if a handler has not. Abort does not wait for it.
 func (c *Consumer) Abort() { c.engine.Abort() }
 
-// Ready returns nil if the consumer is in touch with the ledger and subscribed to
-// each of its queues that is not paused. Otherwise it says what is missing.
+// Ready returns nil if the consumer is in touch with the ledger, is subscribed to each
+// of its queues that is not paused, and has no queue that something in Postgres has
+// brought to a standstill. Otherwise it says what is wrong.
 func (c *Consumer) Ready() error { return c.engine.Ready() }

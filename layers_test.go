@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"."},
 	{"internal/engine", "internal/sending"},
 	{"internal/delivery", "internal/intake", "internal/maintenance"},
-	{"internal/admission"},
+	{"internal/admission", "internal/meter"},
 	{"internal/runner"},
 	{"internal/flow"},
 	{"internal/wire"},

@@ -14,6 +14,8 @@ const (
 	MaxDataSize = wire.MaxDataSize
 	// MaxNameSize bounds an id, a key, a group, a method and a stage's name. It is 255 bytes.
 	MaxNameSize = wire.MaxNameSize
+	// MaxFollowUps bounds the follow-ups of one try. It is 100,000, and they may add up to 256 MiB.
+	MaxFollowUps = wire.MaxFollowUps
 )
 
 // Message is a cast to be sent.

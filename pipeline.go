@@ -35,8 +35,10 @@ type Pipeline[T any] struct {
 	// OnDead is called when a cast is about to die or fail, with its saved data.
 	// What it emits is committed with that transition, once a cast even if a
 	// replay dies again. It may be called more than once, so it should only emit.
-	// An error is logged, and nothing is emitted. It is not called for a message
-	// that cannot be read or decoded.
+	// It is not called for a message that cannot be read or decoded.
+	//
+	// If it returns an error, nothing is emitted, and a cast that was about to fail
+	// is a dead letter instead. Replaying that calls OnDead again, and no stage.
 	OnDead func(c *Cast[T], cause error) error
 }
 

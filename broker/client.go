@@ -45,15 +45,16 @@ var (
 	ErrUnroutable = errors.New("the message is unroutable")
 	// ErrNoQueue means that the queue does not exist.
 	ErrNoQueue = errors.New("no such queue on the broker")
+	// ErrOversize means that the broker will not take a body so large.
+	ErrOversize = errors.New("the body is over the broker's max_message_size")
 
 	errClosed   = errors.New("the broker client is closed")
 	errTooLarge = errors.New("the headers are too large")
-	errOversize = errors.New("the body is over the broker's max_message_size")
 )
 
 // Temporary reports whether trying again may help with nothing changed on our side.
 func Temporary(err error) bool {
-	for _, final := range []error{ErrUnroutable, errClosed, errTooLarge, errOversize, context.Canceled} {
+	for _, final := range []error{ErrUnroutable, errClosed, errTooLarge, ErrOversize, context.Canceled} {
 		if errors.Is(err, final) {
 			return false
 		}
@@ -80,6 +81,9 @@ func New(cfg Config) (*Client, error) {
 	c.life, c.end = context.WithCancel(context.Background())
 	return c, nil
 }
+
+// Location returns the broker's address and the virtual host.
+func (c *Client) Location() (address, vhost string) { return c.dialer.address, c.dialer.uri.Vhost }
 
 // Close flushes acks and closes the connections. It takes about a second at most.
 func (c *Client) Close() {

@@ -159,7 +159,7 @@ func (c *Client) Publish(ctx context.Context, patience time.Duration, messages .
 		switch {
 		case !ok || !refusal.Recover || !errors.Is(err, errChannelLost):
 		case strings.Contains(refusal.Reason, fmt.Sprintf("message size %d is larger", len(messages[i].Body))):
-			errs[i] = fmt.Errorf("%w: %s", errOversize, refusal.Reason)
+			errs[i] = fmt.Errorf("%w: %s", ErrOversize, refusal.Reason)
 		case len(messages) > 1:
 			again, at = append(again, messages[i]), append(at, i)
 		}

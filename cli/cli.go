@@ -73,9 +73,18 @@ type usageError struct{ error }
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 var (
-	stopSignals    = []os.Signal{os.Interrupt, syscall.SIGTERM}
+	stopSignals    = signalsThatStop()
 	errInterrupted = errors.New("interrupted")
 )
+
+// signalsThatStop includes the hangup of a closed terminal, unless nohup has had it ignored.
+func signalsThatStop() []os.Signal {
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signals
+}
 
 func execute(root *cobra.Command) int {
 	name := strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe")

@@ -23,7 +23,7 @@ func runCommand(s servers) *cobra.Command {
 		Short: "Migrate the ledger, declare the queues and consume",
 		Long: `Migrate the ledger, declare the queues and consume, waiting for a server that is away.
 
-SIGTERM or Ctrl-C stops intake, lets running stages commit, returns the rest to
+SIGTERM, SIGHUP or Ctrl-C stops intake, lets running stages commit, returns the rest to
 the broker and exits 0. The drain timeout, or a second signal, cancels the stages
 that are still running; another consumer resumes them.`,
 		Example: "  consumer run --config lateack.yaml\n  consumer run --config lateack.yaml --listen 127.0.0.1:8080",
@@ -127,6 +127,7 @@ func configFlag(c *cobra.Command, own lateack.Config) func() (lateack.Config, er
 		own.DrainTimeout = cmp.Or(file.DrainTimeout, own.DrainTimeout)
 		own.Lease = cmp.Or(file.Lease, own.Lease)
 		own.Retention = cmp.Or(file.Retention, own.Retention)
+		own.BodyBudget = cmp.Or(file.BodyBudget, own.BodyBudget)
 		return own, nil
 	}
 }

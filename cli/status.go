@@ -76,7 +76,7 @@ If the broker is away, status prints the ledger's figures and exits 1.`,
 			printQueues(p, queues)
 			printStages(p, queues)
 			printConsumers(p, queues)
-			printUnsent(p, queues)
+			printWarnings(p, queues)
 		}
 		return cmp.Or(p.flush(), err)
 	})
@@ -147,11 +147,24 @@ func printConsumers(p *printer, queues []queueStatus) {
 	}
 }
 
-func printUnsent(p *printer, queues []queueStatus) {
+// printWarnings prints a line for each thing that keeps casts from advancing.
+func printWarnings(p *printer, queues []queueStatus) {
 	for _, q := range queues {
+		var warnings []string
 		if q.Unsent > 0 {
+			warnings = append(warnings, count(q.Unsent, "message")+" stuck in the outbox; the consumers' logs say why")
+		}
+		if q.Suspects > 0 {
+			warnings = append(warnings, count(q.Suspects, "cast")+" under suspicion of crashing a consumer, to be tried again once one has been calm")
+		}
+		for _, c := range q.Consumers {
+			if c.Stalled != "" {
+				warnings = append(warnings, "stalled in "+c.Name+": "+c.Stalled)
+			}
+		}
+		for _, warning := range warnings {
 			p.row()
-			p.row(fmt.Sprintf("%s: %s stuck in the outbox; the consumers' logs say why", q.Queue, count(q.Unsent, "message")))
+			p.row(q.Queue + ": " + warning)
 		}
 	}
 }

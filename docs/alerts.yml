@@ -24,6 +24,21 @@ groups:
         for: 10m
         annotations:
           summary: "Most tries of {{ $labels.method }} {{ $labels.stage }} fail"
+      - alert: LateackStalled
+        expr: max by (queue) (lateack_stalled_consumers) > 0
+        for: 10m # raise this if all your slots may be busy for longer
+        annotations:
+          summary: "No cast of {{ $labels.queue }} is advancing in a consumer: consumer status says why"
+      - alert: LateackSuspects
+        expr: max by (queue) (lateack_suspects) > 0
+        for: 5m
+        annotations:
+          summary: "Consumers of {{ $labels.queue }} keep dying, and casts are waiting as suspects"
+      - alert: LateackOutboxStuck
+        expr: max by (queue) (lateack_outbox_unsent) > 0
+        for: 10m
+        annotations:
+          summary: "Messages for {{ $labels.queue }} cannot be published: see the consumers' logs"
       - alert: LateackStillPaused
         expr: max by (queue) (lateack_paused) == 1
         for: 1h

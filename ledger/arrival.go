@@ -14,6 +14,7 @@ const expected State = "expected"
 
 // Claim records the arrival if it is new, and claims its cast unless it has
 // ended, is dead, held or not due, or has a live owner: then the error is an *[Unclaimed].
+// In that case the ledger will resume the cast if need be, so the message is not needed.
 // It gives up with ErrRerun when Postgres has been away for a lease.
 func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 	c := s.newClaim(a.Message)
@@ -33,7 +34,7 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 	sum := sha256.Sum256(a.Body)
 	stages := c.session.stageLists[pipelineName{a.Queue, a.Method}]
 	kind := opClaimNew
-	if a.Known {
+	if a.Known || !a.RecordedAt.IsZero() {
 		kind = opClaimKnown
 	}
 	for {
@@ -58,17 +59,36 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 			c.StartedUnder = stages.names
 			c.Reply = a.Reply
 			c.Cancel = o.answer.cancel
+			c.RecordedAt = o.answer.recordedAt
 			return nil
 		case row != nil && row.state == expected:
 			kind = opClaimExpected
 		case row != nil:
 			return row.unclaimed()
 		case kind == opClaimKnown:
+			if err := c.session.checkNotPruned(ctx, a); err != nil {
+				return err
+			}
 			kind = opClaimNew
 		default:
 			kind = opClaimKnown
 		}
 	}
+}
+
+// checkNotPruned is for an arrival whose cast the ledger does not have. If it is our own
+// copy, then either the cast has been pruned, or the ledger has been restored from a
+// time before the cast, which must then start again.
+func (s *Session) checkNotPruned(ctx context.Context, a *Arrival) error {
+	if a.RecordedAt.IsZero() {
+		return nil
+	}
+	var pruned bool
+	err := s.persistBatch(ctx, func(b *pgx.Batch) { scanInto(b.Queue(sql("may_be_pruned"), a.Queue, a.RecordedAt), &pruned) })
+	if err == nil && pruned {
+		return ErrPruned
+	}
+	return err
 }
 
 // A castRow is what a claim reads of a cast that the ledger knows.
@@ -82,6 +102,7 @@ type castRow struct {
 	message      Message
 	position     Position
 	startedUnder []string
+	recordedAt   time.Time
 	data         []byte
 	outputs      []byte
 	result       []byte
@@ -99,7 +120,7 @@ func (r *castRow) unfinishedColumns() []any {
 		&r.token, &r.ours, &r.conflict, (*string)(&r.state), &r.dueIn,
 		&m.ID, &m.Method, &m.Key, &m.Group, &m.Parent, &m.Body, &m.Envelope,
 		&at.Stage, &at.Attempt, &at.Visit, &at.Crashes, &at.Mourned, &at.Progress, &at.Error,
-		&at.Committed, &at.Amendments, &r.startedUnder,
+		&at.Committed, &at.Amendments, &at.Ending, &r.recordedAt, &r.startedUnder,
 		&r.data, &r.outputs, &r.result,
 		&r.callers, &r.cancel, &r.seq, &r.joined, &r.hasKey,
 	}
@@ -129,6 +150,7 @@ func (c *Claim) load(r *castRow) {
 	c.Message = r.message
 	c.Position = r.position
 	c.StartedUnder = r.startedUnder
+	c.RecordedAt = r.recordedAt
 	c.Data = r.data
 	c.Outputs = r.outputs
 	c.Reply = r.callers
@@ -143,7 +165,7 @@ func (g *group) queueFirstClaims(statement string, ops []*op) {
 	if len(ops) == 0 {
 		return
 	}
-	g.queueFenced(statement,
+	query := g.batch.Queue(sql(statement),
 		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opMethod), column(ops, opDigest),
 		column(ops, func(o *op) []byte { return o.arrival.Body }),
 		column(ops, func(o *op) string { return o.arrival.Envelope }),
@@ -156,6 +178,9 @@ func (g *group) queueFirstClaims(statement string, ops []*op) {
 		sparse(ops, func(o *op) string { return o.arrival.ReusedID }),
 		sparse(ops, func(o *op) string { return o.arrival.Progress }),
 		g.session.id)
+	var token int64
+	granted := answer{applied: true}
+	forEachRow(query, []any{&token, &granted.cancel, &granted.recordedAt}, func() { g.byToken[token].answer = granted })
 }
 
 func (g *group) queueKnownClaims(ops []*op) {
@@ -172,6 +197,7 @@ func (g *group) queueKnownClaims(ops []*op) {
 	}
 	g.batch.Queue(sql("claim_known"), queues, ids, tokens, methods, digests, column(ops, opFirstStage), column(ops, opStageList),
 		column(ops, func(o *op) bool { return o.arrival.OnlyNew }), g.session.id, g.session.mayPresumeOthersDead())
+	g.batch.Queue(sql("take_over_from_copy"), queues, ids, tokens, methods, digests)
 	g.answerWithRows(g.batch.Queue(sql("read_known"), queues, ids, tokens, methods, digests), (*castRow).unfinishedColumns)
 }
 

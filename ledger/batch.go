@@ -16,13 +16,19 @@ const (
 	beginSQL = `begin isolation level read committed`
 	// batchLockTimeout is short, so that one locked row cannot stall a batch.
 	batchLockTimeout = "250ms"
+
+	// What a transaction does with its announcements. See lateack.announce.
+	notifyAll   = ""
+	collectNews = "\n"
 )
 
 // newBatch begins a transaction that commit sends in one round trip.
-func newBatch() *pgx.Batch {
+func newBatch() *pgx.Batch { return beginBatch(notifyAll) }
+
+func beginBatch(news string) *pgx.Batch {
 	b := &pgx.Batch{}
 	b.Queue(beginSQL)
-	b.Queue(sql("plan_settings"), batchLockTimeout)
+	b.Queue(sql("plan_settings"), batchLockTimeout, news)
 	return b
 }
 

@@ -28,6 +28,8 @@ type Arrival struct {
 	Known bool
 	// OnlyNew leaves a known cast as it is.
 	OnlyNew bool
+	// RecordedAt, if not zero, is the Claim.RecordedAt of the cast that this message is a copy of.
+	RecordedAt time.Time
 }
 
 // Position is how far a cast has got.
@@ -47,6 +49,9 @@ type Position struct {
 	// Amendments is the consumer's record of where the stages that the cast still
 	// owes differ from those of Claim.StartedUnder that it has not committed.
 	Amendments string
+	// Ending is the consumer's record of how the cast is to end, if that has been
+	// decided but something must be done first. Only a replay from a chosen stage clears it.
+	Ending string
 	// Expired reports that the cast has failed because its deadline passed.
 	Expired bool
 }
@@ -67,6 +72,8 @@ type Claim struct {
 	// StartedUnder is the stages, by their oldest names, that the cast's pipeline
 	// had when it started. It is nil if that is not known. Read only.
 	StartedUnder []string
+	// RecordedAt is when the ledger first saw the cast.
+	RecordedAt time.Time
 
 	session *Session
 	token   int64
@@ -74,8 +81,8 @@ type Claim struct {
 	joined  bool // its predecessors have all ended
 	givenUp bool // the cast has ended or waits, so nothing more may be written
 	lastOp  *op
-	// lostConnections counts those of the current stage that no outage explains.
-	lostConnections int
+	// freeReruns counts the current stage's interrupted transactions that no outage explains.
+	freeReruns int
 
 	// These are guarded by the session's mutex.
 	granted       bool
@@ -105,7 +112,10 @@ var (
 	ErrLost = errors.New("another consumer has taken the cast over")
 	// ErrCancelled means that the write was refused, and the cast should be ended as cancelled.
 	ErrCancelled = errors.New("the cast was cancelled")
-	// ErrRefused means that Postgres will never take this data.
+	// ErrPruned means that the message is a copy of a cast that has ended and been forgotten.
+	ErrPruned = errors.New("the cast ended longer ago than the retention period")
+	// ErrRefused means that Postgres will never take this data, or has gone on
+	// refusing it while it was otherwise well.
 	ErrRefused = errors.New("the ledger cannot store it")
 	// ErrRerun means that a claim or a transactional stage did not commit, through no fault of its own.
 	ErrRerun = errors.New("the transaction was interrupted")

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -50,10 +51,11 @@ type op struct {
 
 // An answer is what the ledger said to an op.
 type answer struct {
-	applied bool
-	cancel  string
-	gotKey  bool
-	row     *castRow
+	applied    bool
+	cancel     string
+	gotKey     bool
+	row        *castRow
+	recordedAt time.Time // of a new cast
 }
 
 // nextOp returns the claim's next op. It reuses the last, unless a writer may still have that.
@@ -65,17 +67,27 @@ func (c *Claim) nextOp(kind opKind) *op {
 	return c.lastOp
 }
 
-// A group is the statements that write some ops, of different casts, in one transaction.
+// maxSendsInGroup is how many follow-ups a transition may have and not hold up the others of a group.
+const maxSendsInGroup = 1000
+
+// extraTime is how much longer than usual Postgres may take over a large op.
+func (o *op) extraTime() time.Duration {
+	return time.Duration(len(o.transition.Sends))*time.Millisecond + time.Duration(o.size>>22)*time.Second
+}
+
+// A group is the statements that write some ops in one transaction.
 type group struct {
 	session *Session
 	batch   *pgx.Batch
 	byToken map[int64]*op
 	// announceResumable is nil unless the group may have woken or resumed casts.
 	announceResumable func()
+	// news is what the statements have led to, a topic a line.
+	news string
 }
 
 // queueGroup adds the statements for ops to a batch: their locks, and then one
-// for each kind of op. If the batch commits, call the group's committed.
+// for each kind of op. The batch must collect news. If it commits, call the group's committed.
 func (s *Session) queueGroup(b *pgx.Batch, ops []*op) *group {
 	g := &group{session: s, batch: b, byToken: make(map[int64]*op, len(ops))}
 	var byKind [opKinds][]*op
@@ -99,6 +111,9 @@ func (s *Session) queueGroup(b *pgx.Batch, ops []*op) *group {
 
 	g.queueResumableClaims(byKind[opClaimResumable])
 	g.queueCount(ops)
+	if slices.ContainsFunc(ops, mayMakeNews) {
+		scanInto(b.Queue(sql("read_news")), &g.news)
+	}
 	return g
 }
 
@@ -143,7 +158,15 @@ func (g *group) queueCount(ops []*op) {
 	}
 }
 
+func mayMakeNews(o *op) bool {
+	return o.kind == opWait || o.kind == opEnd || o.kind == opClaimKnown || len(o.transition.Sends) > 0
+}
+
+// committed starts the work that the group has led to.
 func (g *group) committed() {
+	for topic := range strings.SplitSeq(g.news, "\n") {
+		g.session.hear(topic)
+	}
 	if g.announceResumable != nil {
 		g.announceResumable()
 	}

@@ -27,6 +27,7 @@ func (s *Session) mayPresumeOthersDead() bool {
 // health is the record of the heartbeat.
 type health struct {
 	mu          sync.Mutex
+	firstBeat   time.Time
 	lastBeat    time.Time     // that succeeded
 	lastTrouble time.Time     // when one failed or was late
 	nextBeat    chan struct{} // closed at the next beat; nil until someone waits
@@ -38,6 +39,9 @@ func (h *health) beat(lateAfter time.Duration) {
 	now := time.Now()
 	if !h.lastBeat.IsZero() && now.Sub(h.lastBeat) > lateAfter {
 		h.lastTrouble = now
+	}
+	if h.firstBeat.IsZero() {
+		h.firstBeat = now
 	}
 	h.lastBeat = now
 	if h.nextBeat != nil {
@@ -73,12 +77,20 @@ func (h *health) awaitBeatAfter(ctx context.Context, t time.Time) error {
 	}
 }
 
-// troubledSince waits for the next beat, and reports whether Postgres has been away since t.
-func (h *health) troubledSince(ctx context.Context, t time.Time) bool {
-	if h.awaitBeatAfter(ctx, time.Now()) != nil {
-		return true
-	}
+// isInTrouble reports whether the latest beat failed.
+func (h *health) isInTrouble() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.lastTrouble.After(h.lastBeat)
+}
+
+func (h *health) hadTroubleAfter(t time.Time) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.lastTrouble.After(t)
+}
+
+// troubledSince waits for the next beat, and reports whether Postgres has been away since t.
+func (h *health) troubledSince(ctx context.Context, t time.Time) bool {
+	return h.awaitBeatAfter(ctx, time.Now()) != nil || h.hadTroubleAfter(t)
 }

@@ -42,6 +42,9 @@ type beatConn struct {
 	conn    *pgx.Conn
 	direct  bool // there is no pooler in between, so locks and LISTEN work
 	locked  bool
+	// relaysFirst is set for one consumer of the fleet, which looks at the outbox whenever an
+	// application adds to it. The others look once a beat.
+	relaysFirst bool
 }
 
 // beatOnOneConnection returns why the connection is of no more use.
@@ -81,31 +84,28 @@ func (c *beatConn) timeout() time.Duration { return max(c.session.cfg.Lease/2, 2
 
 // beat renews the lease, removes dead consumers, fetches operators' orders, and
 // counts the casts to resume, which covers every timer of a held cast.
-func (c *beatConn) beat(ctx context.Context) error {
+func (c *beatConn) beat(life context.Context) error {
 	s := c.session
-	ctx, cancel := context.WithTimeout(ctx, c.timeout())
+	ctx, cancel := context.WithTimeout(life, c.timeout())
 	defer cancel()
 	if c.direct && !c.locked { // our previous connection may hold the lock for a while yet
 		if err := c.conn.QueryRow(ctx, `select pg_try_advisory_lock($1)`, s.id).Scan(&c.locked); err != nil {
 			return err
 		}
 	}
-	slots := map[string]int{}
-	for name, q := range s.cfg.Queues {
-		slots[name] = q.Slots
-	}
 	var paused []string
 	var cancelled []int64
+	removed := false
 	b := newBatch()
 	b.Queue(sql("schema_version")).QueryRow(func(row pgx.Row) error {
 		_, err := schemaVersion(row)
 		return err
 	})
-	b.Queue(sql("renew_lease"), s.id, s.name, slots, c.locked, s.cfg.Lease)
+	s.queueRenewLease(b, c.locked)
 	if s.mayPresumeOthersDead() {
-		b.Queue(sql("remove_dead_consumers"), s.id)
+		forEachRow(b.Queue(sql("remove_dead_consumers"), s.id), []any{nil}, func() { removed = true })
 	}
-	scanInto(b.Queue(sql("read_orders"), s.id), &paused, &cancelled)
+	scanInto(b.Queue(sql("read_orders"), s.id, s.cfg.Broker), &paused, &cancelled, &c.relaysFirst)
 	if err := c.commitWithCount(ctx, b); err != nil {
 		return err
 	}
@@ -116,7 +116,20 @@ func (c *beatConn) beat(ctx context.Context) error {
 			claim.interrupt(ErrCancelled)
 		}
 	}
+	if removed {
+		s.running.Go(func() { _ = s.reconcileClaims(life) }) // if this fails, the sweep does it and logs why
+	}
 	return nil
+}
+
+func (s *Session) queueRenewLease(b *pgx.Batch, locked bool) {
+	slots := map[string]int{}
+	stages := map[string]map[string][][]string{}
+	for name, q := range s.cfg.Queues {
+		slots[name] = q.Slots
+		stages[name] = q.StageNames
+	}
+	b.Queue(sql("renew_lease"), s.id, s.name, slots, locked, s.cfg.Lease, s.cfg.Broker, s.cfg.VirtualHost, stages, s.currentStalls())
 }
 
 func (c *beatConn) commitWithCount(ctx context.Context, b *pgx.Batch) error {
@@ -145,15 +158,22 @@ func (c *beatConn) listen(ctx context.Context) error {
 		if notification == nil { // the user's own OnNotification took it
 			continue
 		}
-		topic, queue, _ := strings.Cut(notification.Payload, " ")
-		switch topic {
-		case "outbox":
-			signal(s.outboxReady)
-		case "resumable":
-			s.resumable[queue].atLeast(1)
-		default:
+		if notification.Payload == "orders" {
 			return nil
 		}
+		if notification.Payload != "outbox" || c.relaysFirst {
+			s.hear(notification.Payload)
+		}
+	}
+}
+
+// hear acts on a topic of lateack.announce.
+func (s *Session) hear(topic string) {
+	if queue, ok := strings.CutPrefix(topic, "resumable "); ok {
+		s.resumable[queue].atLeast(1)
+	}
+	if topic == "outbox" || topic == "reply" {
+		signal(s.outboxReady)
 	}
 }
 

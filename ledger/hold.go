@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // ErrHeld means that the cast now waits in the ledger, until [Session.Resume] or
@@ -73,36 +75,30 @@ func (c *Claim) Join(ctx context.Context, j Join) (map[string]json.RawMessage, e
 	case c.Cancel != "":
 		return nil, ErrCancelled
 	}
-	if !c.joined {
-		if err := c.awaitPredecessors(ctx, j); err != nil {
-			return nil, err
-		}
-		c.joined = true
-	}
+	verdict, detail := "met", ""
 	results := make(map[string]json.RawMessage, len(j.After))
-	err := c.session.persist(ctx, func(ctx context.Context) error {
+	err := c.session.persistBatch(ctx, func(b *pgx.Batch) {
+		if !c.joined {
+			scanInto(b.Queue(sql("join"), c.Queue, c.ID, c.token, c.seq, j.After, j.Patience, j.Grace, j.Progress), &verdict, &detail)
+		}
 		var id string
 		var result []byte
-		b := newBatch()
-		forEachRow(b.Queue(sql("read_results"), c.Queue, j.After), []any{&id, &result}, func() { results[id] = result })
-		return commit(ctx, c.session.chores, b)
+		forEachRow(b.Queue(sql("read_results"), c.Queue, c.ID, j.After), []any{&id, &result}, func() { results[id] = result })
 	})
-	return results, err
+	if err == nil {
+		err = c.applyJoinVerdict(verdict, detail)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return results, nil
 }
 
-// awaitPredecessors records the join, and returns nil if it is met already.
-func (c *Claim) awaitPredecessors(ctx context.Context, j Join) error {
-	var verdict, detail string
-	err := c.session.persist(ctx, func(ctx context.Context) error {
-		b := newBatch()
-		scanInto(b.Queue(sql("join"), c.Queue, c.ID, c.token, c.seq, j.After, j.Patience, j.Grace, j.Progress), &verdict, &detail)
-		return commit(ctx, c.session.chores, b)
-	})
-	if err != nil {
-		return err
-	}
+// applyJoinVerdict acts on the answer of lateack.join, and returns nil if the join is met.
+func (c *Claim) applyJoinVerdict(verdict, detail string) error {
 	switch verdict {
 	case "met":
+		c.joined = true
 		return nil
 	case "held":
 		c.givenUp = true

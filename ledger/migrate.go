@@ -45,37 +45,35 @@ func refuseNewerSchema(ctx context.Context, conn *pgx.Conn) error {
 
 // While a migration waits for a table's lock, every claim waits behind it. So if a
 // long transaction has the table, the migration steps aside, and tries again after a pause.
-const (
-	migrationLockWait = 2 * time.Second
-	migrationTries    = 5
-)
+// Its first waits are shorter than Postgres's deadlock_timeout, so that in a deadlock with an
+// application's transaction it is the migration that gives way.
+var migrationLockWaits = []time.Duration{500 * time.Millisecond, 500 * time.Millisecond, time.Second, 2 * time.Second, 4 * time.Second}
 
 // Migrate applies the migrations that the database lacks, and returns how many.
 // Any number of processes may call it at once. With none to apply, it needs no
 // right to create anything.
 func (l *Ledger) Migrate(ctx context.Context) (applied int, err error) {
-	for try := 1; ; try++ {
+	for _, lockWait := range migrationLockWaits {
 		err = pgx.BeginTxFunc(ctx, l.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
-			applied, err = applyMigrations(ctx, tx)
+			applied, err = applyMigrations(ctx, tx, lockWait)
 			return err
 		})
-		switch {
-		case err == nil:
+		if err == nil {
 			return applied, nil
-		case !contended(err):
+		}
+		if !contended(err) || !outage.Sleep(ctx, lockWait) {
 			return 0, err
-		case try == migrationTries || !outage.Sleep(ctx, migrationLockWait):
-			return 0, fmt.Errorf("a long transaction, such as a backup, is using the ledger's tables; nothing was changed: %w", err)
 		}
 	}
+	return 0, fmt.Errorf("a long transaction, such as a backup, is using the ledger's tables; nothing was changed: %w", err)
 }
 
-func applyMigrations(ctx context.Context, tx pgx.Tx) (applied int, err error) {
+func applyMigrations(ctx context.Context, tx pgx.Tx, lockWait time.Duration) (applied int, err error) {
 	if _, err := tx.Exec(ctx, sql("lock_migrations")); err != nil {
 		return 0, err
 	}
 	var hasLedger bool
-	if err := tx.QueryRow(ctx, sql("prepare_migration"), migrationLockWait.String()).Scan(&hasLedger, nil); err != nil {
+	if err := tx.QueryRow(ctx, sql("prepare_migration"), lockWait.String()).Scan(&hasLedger, nil); err != nil {
 		return 0, err
 	}
 	version := 0

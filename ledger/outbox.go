@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // Send is a message for the outbox.
@@ -34,11 +35,12 @@ func Enqueue(ctx context.Context, tx pgx.Tx, s Send) error {
 
 // Resend has the outbox send a known cast to its queue after a delay.
 func (s *Session) Resend(ctx context.Context, queue, id string, delay time.Duration) error {
-	return s.persist(ctx, func(ctx context.Context) error {
-		b := newBatch()
-		b.Queue(sql("resend"), queue, id, delay)
-		return commit(ctx, s.chores, b)
-	})
+	return s.persistBatch(ctx, func(b *pgx.Batch) { b.Queue(sql("resend"), queue, id, delay) })
+}
+
+// ReplyLater has the outbox tell one caller what an ended or dead cast has come to.
+func (s *Session) ReplyLater(ctx context.Context, queue, id, caller string) error {
+	return s.persistBatch(ctx, func(b *pgx.Batch) { b.Queue(sql("reply_later"), queue, id, caller) })
 }
 
 // Outgoing is a row of the outbox that is due.
@@ -51,6 +53,8 @@ type Outgoing struct {
 	Position
 	// Home is the broker queue that takes the casts of Queue.
 	Home string
+	// RecordedAt is as in [Claim]. It is zero unless the cast is to be run from this ledger.
+	RecordedAt time.Time
 }
 
 // OutboxReady signals when the outbox may have new rows, and at least every second.
@@ -87,14 +91,16 @@ type outboxBatch struct {
 func (s *Session) takeDue(ctx context.Context) (outboxBatch, error) {
 	taken := outboxBatch{nextDue: time.Hour}
 	var (
-		serial int64
-		row    Outgoing
-		wanted bool
+		serial     int64
+		row        Outgoing
+		recordedAt pgtype.Timestamptz
+		wanted     bool
 	)
-	columns := []any{&serial, &row.Home, &row.Queue, &row.ID, &row.Method, &row.Body, &row.Envelope, &row.Reply,
+	columns := []any{&serial, &row.Home, &row.Queue, &row.ID, &recordedAt, &row.Method, &row.Body, &row.Envelope, &row.Reply,
 		(*string)(&row.State), &row.Stage, &row.Attempt, &row.Error, &row.Expired, &wanted}
 	err := s.chore(ctx, func(b *pgx.Batch) {
-		forEachRow(b.Queue(sql("take_due"), s.queues), columns, func() {
+		forEachRow(b.Queue(sql("take_due"), s.queues, s.cfg.Broker), columns, func() {
+			row.RecordedAt = recordedAt.Time
 			if wanted {
 				taken.rows = append(taken.rows, row)
 				taken.serials = append(taken.serials, serial)

@@ -133,7 +133,7 @@ func TestOutbox(t *testing.T) {
 		f.wantUnchanged("taken", before)
 	})
 
-	f.run("Resend, Retry and Replay offer the cast as it now is", func(t *testing.T, f *fixture) {
+	f.run("Resend and Replay offer the cast as it now is", func(t *testing.T, f *fixture) {
 		wantOffered := func(state ledger.State, attempt int) {
 			t.Helper()
 			row := f.relayOne()
@@ -153,9 +153,9 @@ func TestOutbox(t *testing.T) {
 		f.retryAfter(f.claim("resent"), longWait)
 		_, err := f.ledger.Retry(f.ctx, f.only("resent"))
 		must(t, err)
-		wantOffered(ledger.Retrying, 2)
+		wantList(t, "relayed after an operator's retry, which resumes from the ledger", idsOf(f.relay()))
 
-		f.kill(f.claim("resent"), "broken")
+		f.kill(f.awaitResume(), "broken")
 		f.replay(f.only("resent"), ledger.ReplayOptions{})
 		wantOffered(ledger.Queued, 0)
 	})

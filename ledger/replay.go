@@ -54,7 +54,7 @@ const (
 // so the same call continues it.
 func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (r Replayed, err error) {
 	f.State = Dead
-	replayable := "lateack.why_not_replayable(c.cancel, c.grp, c.envelope) is null"
+	replayable := "lateack.why_not_replayable(c.cancel, c.grp, c.envelope, c.ending) is null"
 	if f.IDs == nil {
 		replayable += " and c.reused_id is null"
 	}
@@ -80,6 +80,7 @@ func (l *Ledger) Replay(ctx context.Context, f Filter, o ReplayOptions) (r Repla
 	run := &replay{ledger: l, options: o, total: len(letters)}
 	err = run.sendInWaves(ctx, letters)
 	r.Sent = run.sent
+	r.Skipped += run.skipped
 	return r, err
 }
 
@@ -88,6 +89,8 @@ type replay struct {
 	ledger      *Ledger
 	options     ReplayOptions
 	sent, total int
+	// skipped counts the letters that were no longer fit to replay when their turn came.
+	skipped int
 }
 
 func (r *replay) sendInWaves(ctx context.Context, letters []ref) error {
@@ -140,8 +143,9 @@ func (r *replay) send(ctx context.Context, letters []ref) error {
 		if err != nil {
 			return err
 		}
+		r.skipped += len(part) - changed
 		r.reportProgress()
-		if o.Rate > 0 && r.sent < r.total {
+		if o.Rate > 0 && r.sent+r.skipped < r.total {
 			share := time.Duration(float64(changed) / o.Rate * float64(time.Second))
 			if !outage.Sleep(ctx, share-time.Since(began)) {
 				return ctx.Err()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -37,9 +38,11 @@ func (s *Session) Resumable(queue string) <-chan struct{} { return s.resumable[q
 // A resumableCount is how many casts of a queue are thought to be waiting for
 // Resume. It is only a hint: other consumers take them too.
 type resumableCount struct {
-	mu    sync.Mutex
-	casts int
-	ready chan struct{}
+	mu      sync.Mutex
+	casts   int
+	ready   chan struct{}
+	timer   *time.Timer // for the next cast that is known to become due
+	timerAt time.Time
 }
 
 // atLeast never lowers the count. Two writers' answers can arrive in either
@@ -52,6 +55,27 @@ func (r *resumableCount) atLeast(casts int) {
 	defer r.mu.Unlock()
 	r.casts = max(r.casts, casts)
 	signal(r.ready)
+}
+
+// timerHorizon is as far ahead as timers are set. A later heartbeat sets those beyond it.
+const timerHorizon = 2 * time.Second
+
+// oneIn counts a cast after a wait. Only the earliest is remembered, since the claim that it leads to finds the next.
+func (r *resumableCount) oneIn(wait time.Duration) {
+	if r == nil || wait > timerHorizon {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	if r.timerAt.After(now) {
+		if r.timerAt.Sub(now) <= wait {
+			return
+		}
+		r.timer.Stop()
+	}
+	r.timerAt = now.Add(wait)
+	r.timer = time.AfterFunc(wait, func() { r.atLeast(1) })
 }
 
 func (r *resumableCount) takeOne() bool {
@@ -76,13 +100,20 @@ const maxResumableCount = 256
 // queueCountResumable adds a count for each of the queues to a batch. Call the
 // func that it returns once the batch has committed, when other transactions can see what it woke.
 func (s *Session) queueCountResumable(b *pgx.Batch, queues []string) (announce func()) {
-	counts := map[string]int{}
-	var queue string
-	var casts int
-	forEachRow(b.Queue(sql("count_resumable"), queues, maxResumableCount), []any{&queue, &casts}, func() { counts[queue] = casts })
+	type count struct {
+		queue   string
+		due     int
+		nextDue time.Duration
+	}
+	var counts []count
+	var row count
+	forEachRow(b.Queue(sql("count_resumable"), queues, maxResumableCount), []any{&row.queue, &row.due, &row.nextDue}, func() {
+		counts = append(counts, row)
+	})
 	return func() {
-		for queue, casts := range counts {
-			s.resumable[queue].atLeast(casts)
+		for _, c := range counts {
+			s.resumable[c.queue].atLeast(c.due)
+			s.resumable[c.queue].oneIn(c.nextDue)
 		}
 	}
 }

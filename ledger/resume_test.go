@@ -3,6 +3,7 @@ package ledger_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -141,7 +142,7 @@ func TestACastKeepsTheStagesThatItStartedUnder(t *testing.T) {
 	deploy := func(stages ...string) *fixture {
 		config := f.sessionConfig()
 		served := config.Queues[f.queue]
-		served.StageLists = map[string][]string{method: stages}
+		served.StageNames = map[string][][]string{method: slices.Collect(slices.Chunk(stages, 1))}
 		config.Queues[f.queue] = served
 		return f.withSession(config)
 	}

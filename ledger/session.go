@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -29,6 +30,9 @@ type SessionConfig struct {
 	Lease  time.Duration
 	Queues map[string]Served
 	Logger *zap.Logger
+	// Broker tells this consumer's broker from others that share the ledger, and has no
+	// password in it. VirtualHost is the part of that which all consumers of a queue must share.
+	Broker, VirtualHost string
 	// OnPause is told at every heartbeat which queues are paused: all of them,
 	// once Postgres has been away for a lease.
 	OnPause func(queues []string)
@@ -42,9 +46,9 @@ type Served struct {
 	Home      string
 	Slots     int
 	Pipelines map[string][]string // each method's stages
-	// StageLists is Pipelines with each stage's oldest name. A new cast records its
-	// method's list, and has it as Claim.StartedUnder from then on.
-	StageLists map[string][]string
+	// StageNames is Pipelines with all the names of each stage, oldest first. A new
+	// cast records the oldest, and has them as Claim.StartedUnder from then on.
+	StageNames map[string][][]string
 }
 
 // Session is one consumer process's presence in the ledger: its heartbeat, its
@@ -70,9 +74,11 @@ type Session struct {
 	activity    tally
 	away        *outage.Tracker
 	outboxReady chan struct{}
+	lastFailure atomic.Pointer[failure]
 
 	mu     sync.Mutex
-	claims map[int64]*Claim // by token, from before the claim is sent until Close
+	claims map[int64]*Claim  // by token, from before the claim is sent until Close
+	stalls map[string]string // by queue
 }
 
 // NewSession checks the configuration. It does not connect.
@@ -88,6 +94,7 @@ func NewSession(cfg SessionConfig) (*Session, error) {
 		away:        outage.New(cfg.Logger, "writing to Postgres"),
 		outboxReady: make(chan struct{}, 1),
 		claims:      map[int64]*Claim{},
+		stalls:      map[string]string{},
 	}
 	if cfg.URL == "" && cfg.Pool != nil {
 		s.conn = cfg.Pool.Config()
@@ -104,7 +111,7 @@ func NewSession(cfg SessionConfig) (*Session, error) {
 	for name, q := range cfg.Queues {
 		s.queues = append(s.queues, name)
 		s.resumable[name] = &resumableCount{ready: make(chan struct{}, 1)}
-		for method, stages := range q.StageLists {
+		for method, stages := range q.StageNames {
 			s.stageLists[pipelineName{name, method}] = newStageList(stages)
 		}
 	}
@@ -119,7 +126,8 @@ type stageList struct {
 	names []string
 }
 
-func newStageList(names []string) stageList {
+func newStageList(stages [][]string) stageList {
+	names := column(stages, func(names []string) string { return names[0] })
 	sum := sha256.Sum256([]byte(strings.Join(names, "\t")))
 	return stageList{id: int64(binary.BigEndian.Uint64(sum[:])) | 1, names: names} // 0 means none
 }
@@ -142,7 +150,7 @@ func (s *Session) Start(ctx context.Context) error {
 		}
 		s.health.failed()
 		s.chores.Reset() // a demoted primary would stay in the pool
-		if errors.Is(err, ErrNewerSchema) || !s.away.Wait(ctx, err) {
+		if errors.Is(err, ErrNewerSchema) || errors.Is(err, errOtherVirtualHost) || !s.away.Wait(ctx, err) {
 			return err
 		}
 	}
@@ -173,8 +181,11 @@ func (s *Session) register(ctx context.Context) error {
 	if applied > 0 {
 		s.cfg.Logger.Info("migrated the ledger", zap.Int("migrations", applied))
 	}
+	if err := s.checkVirtualHost(ctx); err != nil {
+		return err
+	}
 	for name, q := range s.cfg.Queues {
-		if _, err := s.chores.Exec(ctx, sql("register_queue"), name, q.Home, q.Pipelines); err != nil {
+		if _, err := s.chores.Exec(ctx, sql("register_queue"), name, q.Home, q.Pipelines, s.cfg.Broker); err != nil {
 			return err
 		}
 	}
@@ -234,29 +245,5 @@ func (s *Session) Close() {
 	select {
 	case <-closed:
 	case <-time.After(time.Second):
-	}
-}
-
-// timeout bounds one exchange with Postgres, after which it is taken to be away.
-func (s *Session) timeout() time.Duration { return max(s.cfg.Lease, 5*time.Second) }
-
-// persist repeats an idempotent write until Postgres has answered it.
-func (s *Session) persist(ctx context.Context, write func(context.Context) error) error {
-	for {
-		err := retryContended(ctx, func() error {
-			ctx, cancel := context.WithTimeout(ctx, s.timeout())
-			defer cancel()
-			return write(ctx)
-		})
-		if err == nil {
-			s.away.Over()
-			return nil
-		}
-		if refused(err) {
-			return fmt.Errorf("%w: %w", ErrRefused, err)
-		}
-		if !s.away.Wait(ctx, err) {
-			return ctx.Err()
-		}
 	}
 }

@@ -10,6 +10,9 @@ import (
 	"testing"
 )
 
+// Statements lets the tests outside the package explain each one.
+var Statements = statements
+
 func TestTheSourceAndTheFolderSQLNameTheSameStatements(t *testing.T) {
 	use := regexp.MustCompile(`\b(?:sql|query|queueFenced|queueFirstClaims)\("(\w+)"`)
 	used := map[string]bool{}

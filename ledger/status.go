@@ -17,8 +17,12 @@ type QueueStatus struct {
 	// Counts covers the casts that have not ended, dead letters included.
 	Counts    []Count    `json:"counts"`
 	Consumers []Consumer `json:"consumers"`
-	// Unsent counts the outbox's messages that the broker has failed to take more than once.
+	// Unsent counts the outbox's messages that the broker has failed to take more
+	// than once, or that no consumer has tried to send for a minute.
 	Unsent int `json:"unsent"`
+	// Suspects counts the casts that have been running at two or more deaths of their
+	// consumers, and have been neither cleared nor quarantined yet.
+	Suspects int `json:"suspects"`
 }
 
 // Count is the casts of one method that are in one state at one stage.
@@ -36,6 +40,8 @@ type Consumer struct {
 	Name      string    `json:"name"` // host:pid
 	Slots     int       `json:"slots"`
 	StartedAt time.Time `json:"started_at"`
+	// Stalled says why none of its casts of the queue is advancing, if that is so.
+	Stalled string `json:"stalled,omitempty"`
 }
 
 // Status returns every queue that a consumer has served or that has casts waiting, by name.

@@ -8,15 +8,6 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// chore runs the statements that queue adds, in one transaction, once.
-func (s *Session) chore(ctx context.Context, queue func(*pgx.Batch)) error {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout())
-	defer cancel()
-	b := newBatch()
-	queue(b)
-	return commit(ctx, s.chores, b)
-}
-
 // Reconcile releases the casts of dead consumers, and squares this session's
 // claims with the ledger: a try whose claim is gone is interrupted, and a claim
 // that was committed after we had given up on it is released. It also saves the
@@ -31,12 +22,12 @@ type storedClaim struct {
 	token int64
 }
 
-// readClaims returns the claims that are this session's, and those on its queues whose owner is gone.
+// readClaims returns the claims that are this session's, and those whose owner is gone.
 func (s *Session) readClaims(ctx context.Context) (ours, orphaned []storedClaim, err error) {
 	err = s.chore(ctx, func(b *pgx.Batch) {
 		var claim storedClaim
 		var isOurs bool
-		forEachRow(b.Queue(sql("read_claims"), s.queues, s.id), []any{&claim.cast.Queue, &claim.cast.ID, &claim.token, &isOurs}, func() {
+		forEachRow(b.Queue(sql("read_claims"), s.id), []any{&claim.cast.Queue, &claim.cast.ID, &claim.token, &isOurs}, func() {
 			if isOurs {
 				ours = append(ours, claim)
 			} else {
@@ -113,6 +104,7 @@ func (s *Session) Prune(ctx context.Context, queue string, retention time.Durati
 		scanInto(b.Queue(sql("prune_ended"), queue, retention, pruneBatch), &more)
 		b.Queue(sql("prune_expected"), queue, retention, pruneBatch)
 		b.Queue(sql("prune_activity"))
+		b.Queue(sql("prune_deaths"))
 		b.Queue(sql("prune_cancelled_groups"), retention)
 	})
 	if contended(err) { // a large join, or another consumer's pruning; the next sweep will do

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// maxLostConnections is how many connections a stage may lose at no cost while Postgres is otherwise well.
-const maxLostConnections = 5
+// maxFreeReruns is how often in a row a stage's transaction may be interrupted at no cost
+// while Postgres is otherwise well. Without a limit, a stage that causes it would loop.
+const maxFreeReruns = 5
 
 // Transact lends a transaction to stage, and commits the transition that it
 // returns in that same transaction. The stage's context is stageCtx as Watch
@@ -35,13 +38,17 @@ func (c *Claim) Transact(stageCtx, ctx context.Context, stage func(context.Conte
 	}
 	if try.committed {
 		c.session.away.Over()
-		c.lostConnections = 0
+		c.freeReruns = 0
 		c.applyTransition(try.op)
 		return nil
+	}
+	if err == nil {
+		err = errors.New("the ledger did not take the transition")
 	}
 	if try.costsNothing(watched, err) {
 		return c.rerun(stageCtx, err)
 	}
+	c.freeReruns = 0
 	return err
 }
 
@@ -55,6 +62,7 @@ type txTry struct {
 	op             *op  // nil unless the stage succeeded
 	committed      bool
 	lostConnection bool
+	lostToLock     bool // writing the transition met a deadlock or a lock timeout
 }
 
 // run returns nil if the transaction committed, and also if the fence refused it.
@@ -65,17 +73,21 @@ func (t *txTry) run(stageCtx, ctx context.Context, stage func(context.Context, p
 		return err
 	}
 	defer conn.Release() // drops a connection that is still in a transaction
-	tx, err := conn.BeginTx(stageCtx, pgx.TxOptions{BeginQuery: beginSQL + `; set local application_name = '` + t.tag + `'`})
+	tx, err := conn.BeginTx(stageCtx, pgx.TxOptions{BeginQuery: t.beginQuery()})
 	if err != nil {
 		return err
 	}
 
 	t.started = true
 	transition, err := stage(stageCtx, lentTx{tx})
-	ctx, cancel := context.WithTimeout(ctx, s.timeout())
-	defer cancel()
+	timeout := s.timeout()
 	if err == nil {
 		t.op = t.claim.transitionOp(&transition)
+		timeout += t.op.extraTime()
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err == nil {
 		err = t.commit(ctx, tx)
 	}
 	if t.committed {
@@ -89,17 +101,35 @@ func (t *txTry) run(stageCtx, ctx context.Context, stage func(context.Context, p
 	return err
 }
 
+// beginQuery also names the transaction, so that others can end it, and notes its role for use_ledger_role.
+func (t *txTry) beginQuery() string {
+	return beginSQL + `; select set_config('application_name', '` + t.tag + `', true), set_config('lateack.role', current_setting('role'), true)`
+}
+
 // commit writes the transition in the stage's transaction, and commits that unless the fence refuses.
 func (t *txTry) commit(ctx context.Context, tx pgx.Tx) error {
 	b := &pgx.Batch{}
-	b.Queue(sql("plan_settings"), nil) // giving up on a lock would throw the stage's work away
-	g := t.claim.session.queueGroup(b, []*op{t.op})
-	err := tx.SendBatch(ctx, b).Close()
-	if contended(err) {
-		return ErrRerun
-	}
-	if err != nil || !t.op.answer.applied {
+	// pgx prepares a batch's new statements before it runs any, and preparing needs
+	// rights too. So until this connection has them, the role is changed beforehand.
+	notes := tx.Conn().PgConn().CustomData()
+	statements := fmt.Sprint("lateack prepared ", t.op.kind, t.op.key != "", len(t.op.transition.Sends) > 0)
+	if notes[statements] != nil {
+		b.Queue(sql("use_ledger_role"))
+	} else if _, err := tx.Exec(ctx, sql("use_ledger_role")); err != nil {
 		return err
+	}
+	b.Queue(sql("plan_settings"), nil, collectNews) // giving up on a lock would throw the stage's work away
+	g := t.claim.session.queueGroup(b, []*op{t.op})
+	b.Queue(sql("use_stage_role"))
+	if err := tx.SendBatch(ctx, b).Close(); err != nil {
+		// After an error pgx prepares the batch's statements again, and other batches share some.
+		maps.DeleteFunc(notes, func(name string, _ any) bool { return strings.HasPrefix(name, "lateack prepared ") })
+		t.lostToLock = contended(err)
+		return err
+	}
+	notes[statements] = true
+	if !t.op.answer.applied {
+		return nil
 	}
 	if err := tx.Commit(ctx); err != nil {
 		return err
@@ -114,7 +144,7 @@ func (t *txTry) commit(ctx context.Context, tx pgx.Tx) error {
 func (t *txTry) settle(ctx context.Context, runErr error) error {
 	s := t.claim.session
 	if t.lostConnection { // the server may not know, and keep the transaction's locks
-		err := s.persist(ctx, func(ctx context.Context) error {
+		err := s.persist(ctx, 0, func(ctx context.Context) error {
 			_, err := s.chores.Exec(ctx, sql("end_connections"), t.tag)
 			return err
 		})
@@ -138,28 +168,30 @@ func (t *txTry) settle(ctx context.Context, runErr error) error {
 // costsNothing reports whether a try that did not commit failed through no fault of the stage's.
 func (t *txTry) costsNothing(ctx context.Context, err error) bool {
 	c := t.claim
-	if !t.started || err == nil || errors.Is(err, ErrRerun) {
+	if errors.Is(context.Cause(ctx), ErrRerun) || !t.started && (ctx.Err() != nil || knownOutage(err)) {
 		return true
 	}
-	if !t.lostConnection && !unavailable(err) {
+	interrupted := !t.started || t.lostConnection || t.lostToLock || unavailable(err)
+	if !interrupted {
 		return false
 	}
 	if c.session.health.troubledSince(ctx, t.began) {
 		return true
 	}
 	// The heartbeat saw no outage. pgx closes the connection of a query whose context
-	// ends, which in a stage is its own doing. So is any other loss, if it keeps happening.
+	// ends, which in a stage is its own doing. So is anything else, if it keeps happening.
 	contextEnded := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
-	if t.op == nil && contextEnded || c.lostConnections >= maxLostConnections {
+	if t.started && t.op == nil && contextEnded || c.freeReruns >= maxFreeReruns {
 		return false
 	}
-	c.lostConnections++
+	c.freeReruns++
 	return true
 }
 
 // rerun backs off after an interrupted transaction.
 func (c *Claim) rerun(ctx context.Context, err error) error {
-	if err != nil && !errors.Is(err, ErrRerun) && c.Interrupted() == nil {
+	if c.Interrupted() == nil {
+		c.session.noteFailure(err)
 		c.session.away.Wait(ctx, err)
 	}
 	return ErrRerun

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // Transition is one change to a claimed cast. Any state but Running gives up the claim.
@@ -66,6 +68,9 @@ func (c *Claim) applyTransition(o *op) {
 	c.givenUp = t.State != Running
 	c.Cancel = o.answer.cancel
 	c.Position = t.Position
+	if t.Resumable {
+		c.session.resumable[c.Queue].oneIn(t.Wait)
+	}
 	if t.Data != nil {
 		c.Data = t.Data
 	}
@@ -94,12 +99,10 @@ func (c *Claim) readBack(ctx context.Context, o *op) error {
 		cancel  string
 		running bool
 	)
-	err := c.session.persist(ctx, func(ctx context.Context) error {
+	err := c.session.persistBatch(ctx, func(b *pgx.Batch) {
 		token = 0
-		b := newBatch()
 		scanInto(b.Queue(sql("read_fence"), c.Queue, c.ID), &token, &seq, &cancel, &running)
 		scanInto(b.Queue(sql("read_ended_fence"), c.Queue, c.ID), &token, &seq, &cancel, &running)
-		return commit(ctx, c.session.chores, b)
 	})
 	switch {
 	case err != nil:
@@ -141,7 +144,8 @@ func positionArgs(ops []*op) []any {
 		sparse(ops, func(o *op) string { return o.transition.Committed }),
 		sparse(ops, func(o *op) string { return o.transition.Amendments }),
 		sparseBytes(ops, func(o *op) []byte { return o.transition.Data }),
-		sparseBytes(ops, func(o *op) []byte { return o.transition.Outputs }))
+		sparseBytes(ops, func(o *op) []byte { return o.transition.Outputs }),
+		sparse(ops, func(o *op) string { return o.transition.Ending }))
 }
 
 func (g *group) queueAdvances(ops []*op) {
@@ -174,10 +178,10 @@ func (g *group) queueEndings(ops []*op) {
 	g.queueFenced("end", args...)
 }
 
-// A pendingSend is a follow-up, with the token of the claim that sends it.
+// A pendingSend is a follow-up, with the op that sends it.
 type pendingSend struct {
-	token int64
-	send  *Send
+	from *op
+	send *Send
 }
 
 func (g *group) queueSends(ops []*op) {
@@ -188,7 +192,7 @@ func (g *group) queueSends(ops []*op) {
 			senders = append(senders, o)
 		}
 		for i := range o.transition.Sends {
-			sends = append(sends, pendingSend{token: o.token, send: &o.transition.Sends[i]})
+			sends = append(sends, pendingSend{from: o, send: &o.transition.Sends[i]})
 		}
 	}
 	if len(sends) == 0 {
@@ -197,7 +201,7 @@ func (g *group) queueSends(ops []*op) {
 	g.batch.Queue(sql("send"),
 		column(senders, opQueue), column(senders, opID), column(senders, opToken), column(senders, opSeq),
 		column(senders, func(o *op) bool { return o.kind == opWait }),
-		column(sends, func(p pendingSend) int64 { return p.token }),
+		column(sends, func(p pendingSend) int64 { return p.from.token }),
 		column(sends, func(p pendingSend) string { return p.send.Queue }),
 		column(sends, func(p pendingSend) string { return p.send.ID }),
 		column(sends, func(p pendingSend) string { return p.send.Method }),
@@ -207,7 +211,8 @@ func (g *group) queueSends(ops []*op) {
 		column(sends, func(p pendingSend) string { return p.send.Group }),
 		column(sends, func(p pendingSend) string { return p.send.Parent }),
 		column(sends, func(p pendingSend) time.Duration { return p.send.Delay }),
-		column(sends, func(p pendingSend) bool { return p.send.Foreign }))
+		column(sends, func(p pendingSend) bool { return p.send.Foreign }),
+		column(sends, func(p pendingSend) string { return p.from.cast.Queue }))
 }
 
 func opState(o *op) string { return string(o.transition.State) }

@@ -56,8 +56,8 @@ func (q *writeQueue) finish() {
 	q.wakeWriter()
 }
 
-// take returns the next group's ops, in the order that rows are locked in. A
-// statement can change a row only once, so a second op for a cast waits for the next group.
+// take returns the next group's ops, in the order that rows are locked in. A statement
+// can change a row only once, so a second caller of a cast waits for the next group.
 func (q *writeQueue) take() []*op {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -76,8 +76,8 @@ func (q *writeQueue) take() []*op {
 	slices.SortStableFunc(candidates, func(a, b *op) int { return a.cast.compare(b.cast) })
 	taken := candidates[:0]
 	for _, o := range candidates {
-		repeated := len(taken) > 0 && taken[len(taken)-1].cast == o.cast && o.kind != opClaimResumable
-		if repeated {
+		sameCast := len(taken) > 0 && taken[len(taken)-1].cast == o.cast
+		if sameCast && o.arrival != nil && o.arrival.Reply != "" {
 			q.waiting = append(q.waiting, o)
 		} else {
 			taken = append(taken, o)
@@ -114,7 +114,7 @@ func (s *Session) writeGroups(ctx context.Context) {
 }
 
 func (s *Session) commitGroup(ctx context.Context, pool *pgxpool.Pool, ops []*op) error {
-	b := newBatch()
+	b := beginBatch(collectNews)
 	g := s.queueGroup(b, ops)
 	if err := commit(ctx, pool, b); err != nil {
 		return err
@@ -135,19 +135,28 @@ func (s *Session) writeInGroup(ctx context.Context, o *op) error {
 	}
 }
 
-// write commits an op, through any outage. If its group meets a locked or a refused
-// row, each op of the group goes on alone, so that only the one at fault waits or fails.
+// write commits an op, through any outage. If its group meets a locked or a refused row,
+// or fails twice while Postgres is well, each op of the group goes on alone. Then only
+// the one at fault waits or fails.
 func (s *Session) write(ctx context.Context, o *op) error {
-	for {
+	const triesInGroup = 2
+	unexplained := failureCount{health: &s.health}
+	for len(o.transition.Sends) <= maxSendsInGroup {
 		err := s.writeInGroup(ctx, o)
-		switch {
-		case err == nil:
+		if err == nil {
 			s.away.Over()
 			return nil
-		case contended(err) || refused(err):
-			return s.persist(ctx, func(ctx context.Context) error { return s.commitGroup(ctx, s.chores, []*op{o}) })
-		case !s.away.Wait(ctx, err):
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		s.noteFailure(err)
+		if contended(err) || refused(err) || unexplained.add(err) == triesInGroup {
+			break
+		}
+		if !s.away.Wait(ctx, err) {
 			return ctx.Err()
 		}
 	}
+	return s.persist(ctx, o.extraTime(), func(ctx context.Context) error { return s.commitGroup(ctx, s.chores, []*op{o}) })
 }

@@ -1,10 +1,16 @@
 -- Format 2. Casts that have not ended live in a table that stays small. An ending
 -- deletes that row, and appends one to a table that is never updated.
 --
+-- Advisory locks: (1818326117, hash) is a line, (1818326118, hash) a queue's joins, and
+-- (1818326119, n) is 1 for cancelling groups, 2 for migrating and 3 for moving old endings.
+--
 -- This moves only the unfinished casts, so its locks are held for a time that
 -- follows their number. Consumers move the ended ones afterwards, in batches.
 
-lock table lateack.casts, lateack.consumers in access exclusive mode;
+lock table lateack.casts, lateack.consumers, lateack.queues, lateack.outbox, lateack.waits in access exclusive mode;
+-- From here on, format 1's consumers count as alive for their whole lease (see lateack.alive below).
+-- So those that are dead already go now, and their casts resume at once.
+delete from lateack.consumers where not lateack.alive(id);
 alter table lateack.casts rename to format_1_endings;
 drop trigger after_transition on lateack.format_1_endings;
 drop function lateack.after_transition(), lateack.wake(text, text, boolean);
@@ -12,9 +18,19 @@ drop function lateack.after_transition(), lateack.wake(text, text, boolean);
 
 -- TABLES
 --
--- A statement's plan is cached, and may be made while a table is empty and all its
--- indexes look alike. So every index but a primary key is partial, with a condition
--- that a lookup by id does not imply. Such a lookup then has only one choice.
+-- A statement's plan is cached, and may be made while a table is empty. Every way to read it
+-- then looks equally cheap, and a bad one would be kept as the table fills. So a lookup is
+-- left only one way, and a test explains each statement against empty tables:
+--
+-- * An index other than a primary key is partial, or on an expression, so that a lookup by id cannot use it.
+-- * A join finds casts with is_cast.
+-- * A subquery that must run for each row ends with "offset 0".
+
+-- Whether a row's id and queue are those wanted. With a plain equality, the planner could read
+-- a whole index in order and compare each row with what is wanted. With this it cannot.
+create function lateack.is_cast(id text, queue text, wanted_id text, wanted_queue text) returns boolean language sql immutable as $$
+    select id = any(array[wanted_id]) and queue = wanted_queue
+$$;
 
 -- A transition between stages changes no indexed column, and the fill factor leaves
 -- each row's next version room on its page, so it writes to no index. The WAL leaves
@@ -52,6 +68,7 @@ create table lateack.unfinished (
     stage      text not null default '',
     committed  text,  -- the oldest names of the stages that it has committed, tab-separated
     amendments text,  -- JSON: where the stages that it owes differ from stage_list less committed
+    ending     text,  -- JSON: how it is to end, once what must come first has been done
     error      text,
     cause      text,  -- a dead letter's error, with ids and numbers stripped
     cancel     text,  -- why the cast is to be cancelled, once its owner can
@@ -70,7 +87,7 @@ alter table lateack.unfinished
 
 create table lateack.ended (
     created_at timestamptz not null,
-    ended_at   timestamptz default now(), -- never null
+    ended_at   timestamptz default now(), -- never null; nullable so that the index on it can be partial
     token      bigint not null, -- the last fence, by which a consumer that lost an answer knows its own ending
     seq        int not null,
     attempt    int not null,
@@ -123,6 +140,30 @@ create table lateack.stage_lists (
     stages text[] not null
 );
 
+-- The consumers that died lately, which is evidence about the casts that they were running.
+create table lateack.deaths (
+    consumer  bigint primary key,
+    died_at   timestamptz not null default now(),
+    lived     interval not null,
+    explained boolean not null, -- it had just started a suspect
+    slots     jsonb not null    -- queue: slots
+);
+
+-- What a cast's edges in lateack.waits are looked up by.
+create function lateack.waiter_key(queue text, waiter text) returns text language sql immutable as $$
+    select (queue || E'\t' || waiter) collate "C"
+$$;
+
+drop index lateack.waits_waiter;
+create index waits_by_waiter on lateack.waits (lateack.waiter_key(queue, waiter));
+
+-- Consumers on different brokers may share a ledger, so each row of the outbox has to go to the right one.
+alter table lateack.outbox
+    add column origin text collate "C"; -- a queue of the consumer that emitted it, if one did
+alter table lateack.queues
+    add column broker text,              -- where its latest consumer found it
+    add column pruned_until timestamptz; -- casts that ended before this may have been forgotten
+
 -- Ended casts, wherever they are. Until format 1's have all been moved, that is two tables.
 create view lateack.endings as
 select created_at, ended_at, token, seq, attempt, visit, expired, id, queue, state, method, stage,
@@ -137,13 +178,46 @@ from lateack.format_1_endings;
 create view lateack.all_casts as
 select false as ended, id, queue, state, method, stage, attempt, visit, key, grp, parent, digest, reused_id, callers, error,
     created_at, updated_at, null::timestamptz as ended_at, false as expired, result, history,
-    due_at, owner, pending, cause, cancel, body, envelope, data, outputs
+    due_at, owner, pending, crashes, cause, cancel, ending, body, envelope, data, outputs
 from lateack.unfinished
 union all
 select true, id, queue, state, method, stage, attempt, visit, key, grp, parent, digest, reused_id, callers, error,
     created_at, ended_at, ended_at, expired, result, history,
-    null::timestamptz, null::bigint, null::int, null::text, null::text, null::bytea, null::text, null::bytea, null::bytea
+    null::timestamptz, null::bigint, null::int, null::int, null::text, null::text, null::text,
+    null::bytea, null::text, null::bytea, null::bytea
 from lateack.endings;
+
+
+-- ANNOUNCEMENTS
+
+-- Tells consumers of new work: 'outbox', 'reply', or 'resumable' and a queue. A notification
+-- wakes every consumer's connection, so a consumer's own commits send none. It starts the
+-- setting lateack.news, reads there what they led to, and does that work itself.
+create function lateack.announce(topic text) returns void language plpgsql as $$
+declare
+    news text := current_setting('lateack.news', true);
+begin
+    if coalesce(news, '') = '' then
+        perform pg_notify('lateack', topic);
+    elsif strpos(news, E'\n' || topic || E'\n') = 0 then
+        perform set_config('lateack.news', news || topic || E'\n', true);
+    end if;
+end $$;
+
+create or replace function lateack.announce() returns trigger language plpgsql as $$
+begin
+    perform lateack.announce(case when new.kind = 'reply' then 'reply' else 'outbox' end);
+    return null;
+end $$;
+
+create function lateack.announce_resumable() returns trigger language plpgsql as $$
+begin
+    perform lateack.announce('resumable ' || new.queue);
+    return null;
+end $$;
+
+create trigger announce_resumable after update of resumable on lateack.unfinished for each row
+when (new.resumable and new.due_at <= clock_timestamp()) execute function lateack.announce_resumable();
 
 
 -- LINES
@@ -234,15 +308,6 @@ begin
     where id = cast_id and queue = q;
 end $$;
 
-create function lateack.announce_resumable() returns trigger language plpgsql as $$
-begin
-    perform pg_notify('lateack', 'resumable ' || new.queue);
-    return null;
-end $$;
-
-create trigger announce_resumable after update of resumable on lateack.unfinished for each row
-when (new.resumable and new.state = 'queued') execute function lateack.announce_resumable();
-
 
 -- JOINS
 
@@ -252,12 +317,12 @@ create function lateack.expect(q text, ids text[]) returns void language plpgsql
 begin
     insert into lateack.unfinished (queue, id, state, linked)
     select q, wanted, 'expected', true from unnest(ids) wanted
-    where not exists (select from lateack.endings e where e.id = wanted and e.queue = q)
+    where not exists (select from lateack.endings e where e.id = wanted and e.queue = q offset 0)
     on conflict (id, queue) do update set linked = true;
     -- The insert may have waited for an ending, which only a later statement can see.
-    delete from lateack.unfinished c using unnest(ids) wanted
-    where c.id = wanted and c.queue = q and c.state = 'expected'
-        and exists (select from lateack.endings e where e.id = wanted and e.queue = q);
+    delete from lateack.unfinished c
+    where c.id = any(ids) and c.queue = q and c.state = 'expected'
+        and exists (select from lateack.endings e where e.id = c.id and e.queue = q offset 0);
 end $$;
 
 -- One join of a queue runs at a time, or two could close a cycle and neither see it.
@@ -270,7 +335,8 @@ create function lateack.waits_for_itself(q text, cast_id text, predecessors text
     with recursive upstream (id) as (
         select unnest(predecessors) collate "C"
         union
-        select w.id from upstream u join lateack.waits w on w.waiter = u.id and w.queue = q)
+        select w.id from upstream u,
+        lateral (select id from lateack.waits where lateack.waiter_key(queue, waiter) = lateack.waiter_key(q, u.id) offset 0) w)
     select exists (select from upstream where id = cast_id)
 $$;
 
@@ -354,7 +420,7 @@ begin
             perform lateack.wake(new.queue, waiting);
         end if;
     end loop;
-    delete from lateack.waits where waiter = new.id and queue = new.queue;
+    delete from lateack.waits where lateack.waiter_key(queue, waiter) = lateack.waiter_key(new.queue, new.id);
     if new.callers is not null then
         insert into lateack.outbox (kind, queue, id) values ('reply', new.queue, new.id);
     end if;
@@ -384,11 +450,12 @@ create function lateack.envelope_field(envelope text, field text) returns text l
 $$;
 
 -- Why a dead letter would end, and lose its data, as soon as it was replayed; or null.
-create function lateack.why_not_replayable(cancel text, grp text, envelope text) returns text language sql stable as $$
+-- One that is only waiting to end may do so after its deadline.
+create function lateack.why_not_replayable(cancel text, grp text, envelope text, ending text) returns text language sql stable as $$
     select coalesce(
         case when cancel is not null then 'it was cancelled' end,
         lateack.group_cancel(grp),
-        case when lateack.envelope_field(envelope, 'deadline')::timestamptz <= now() then 'its deadline has passed' end)
+        case when ending is null and lateack.envelope_field(envelope, 'deadline')::timestamptz <= now() then 'its deadline has passed' end)
 $$;
 
 -- What names the dead letters that died of one error at one stage.
@@ -398,8 +465,8 @@ $$;
 
 -- Records a cast as queued and puts it in the outbox. A repeat changes nothing.
 -- Returns false if the id is known with another method or body.
-create or replace function lateack.enqueue(q text, cast_id text, meth text, payload bytea, env text, k text, g text, par text, delay interval)
-returns boolean language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+create function lateack.record_cast(q text, cast_id text, meth text, payload bytea, env text, k text, g text, par text,
+    delay interval, origin_queue text) returns boolean language plpgsql set enable_seqscan = off as $$
 declare
     cancelled  text := lateack.group_cancel(nullif(g, ''));
     due        timestamptz := clock_timestamp() + case when cancelled is null then delay else '0' end;
@@ -415,7 +482,7 @@ begin
     if found then
         -- The insert may have waited for an ending, which only a later statement can see.
         if not exists (select from lateack.endings where id = cast_id and queue = q) then
-            insert into lateack.outbox (queue, id, due_at) values (q, cast_id, due);
+            insert into lateack.outbox (queue, id, due_at, origin) values (q, cast_id, due, origin_queue);
             return true;
         end if;
         delete from lateack.unfinished where id = cast_id and queue = q;
@@ -423,6 +490,18 @@ begin
     return exists (select from lateack.all_casts where id = cast_id and queue = q
         and lateack.same_message(digest, method, new_digest, meth));
 end $$;
+
+-- The same for an application, which has no rights on the tables.
+create or replace function lateack.enqueue(q text, cast_id text, meth text, payload bytea, env text, k text, g text, par text, delay interval)
+returns boolean language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    return lateack.record_cast(q, cast_id, meth, payload, env, k, g, par, delay, null);
+end $$;
+
+-- Whether so many deaths of its owners make a cast a suspect.
+create function lateack.is_suspect(crashes int) returns boolean language sql immutable as $$
+    select crashes >= 2
+$$;
 
 
 -- FROM FORMAT 1
@@ -455,12 +534,10 @@ create index unfinished_key on lateack.unfinished (key) where key is not null;
 create index unfinished_group on lateack.unfinished (grp) where grp is not null;
 create index unfinished_parent on lateack.unfinished (parent) where parent is not null;
 
--- Moves a batch of format 1's ended casts, and drops their table after the last.
+-- Moves a batch of format 1's ended casts, with at most about 8 MiB of results, and drops their table after the last.
 -- Returns whether some may be left. A reader of lateack.endings sees each cast once throughout.
 create function lateack.move_format_1_endings(batch int) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
-declare
-    count_moved int;
 begin
     if not pg_try_advisory_xact_lock(1818326119, 3) then -- another consumer is at it
         return true;
@@ -468,17 +545,20 @@ begin
     if to_regclass('lateack.format_1_endings') is null then
         return false;
     end if;
-    with moved as (
-        delete from lateack.format_1_endings where ctid = any(array(
-            select ctid from lateack.format_1_endings where ended_at is not null order by queue, ended_at limit batch))
+    with oldest as (
+        select ctid, coalesce(octet_length(result), 0) as size from lateack.format_1_endings
+        where ended_at is not null order by queue, ended_at limit batch),
+    sized as (select ctid, sum(size) over (rows unbounded preceding) - size as size_before from oldest),
+    moved as (
+        delete from lateack.format_1_endings where ctid = any(array(select ctid from sized where size_before < 8388608))
         returning *)
     insert into lateack.ended (created_at, ended_at, token, seq, attempt, visit, expired, id, queue, state, method, stage,
         key, grp, parent, digest, reused_id, callers, error, result, history)
     select created_at, ended_at, token, seq, attempt, visit, coalesce(state = 'failed' and error like 'the cast''s deadline passed%', false),
         id, queue, state, method, stage, key, grp, parent, digest, reused_id, reply, error, result, history::text
     from moved;
-    get diagnostics count_moved = row_count;
-    if count_moved = batch then
+    perform from lateack.format_1_endings where ended_at is not null order by queue, ended_at limit 1;
+    if found then
         return true;
     end if;
 
@@ -499,9 +579,13 @@ end $$;
 
 -- A consumer of format 1 learns of this migration at its next heartbeat, drains and
 -- exits. Meanwhile it closes its connection at every heartbeat, and with it its session
--- lock, so only its lease says whether it lives. One that is dead already goes now.
-delete from lateack.consumers where not lateack.alive(id);
-alter table lateack.consumers add column format int not null default 1;
+-- lock, so only its lease says whether it lives.
+alter table lateack.consumers
+    add column format int not null default 1,
+    add column broker text,
+    add column vhost  text,
+    add column stages jsonb not null default '{}', -- queue: method: [[a stage's names, oldest first], ...]
+    add column stalls jsonb not null default '{}'; -- queue: why its casts cannot advance
 
 -- Whether a consumer may still be running. The lock is probed shared, so that
 -- two probes do not take each other for the owner.
@@ -561,17 +645,26 @@ create trigger format_1_transition instead of update on lateack.casts for each r
 do $$
 declare
     relation text;
+    routine  regprocedure;
     granted  record;
     owned_by regrole := (select relowner from pg_class where oid = 'lateack.format_1_endings'::regclass);
 begin
-    foreach relation in array '{unfinished, ended, places, stage_lists, endings, all_casts, casts}'::text[] loop
+    foreach relation in array '{unfinished, ended, places, stage_lists, deaths, endings, all_casts, casts}'::text[] loop
         execute format('alter table lateack.%I owner to %s', relation, owned_by);
-        for granted in select (aclexplode(relacl)).* from pg_class where oid = 'lateack.format_1_endings'::regclass loop
-            execute format('grant %s on lateack.%I to %s', granted.privilege_type, relation,
-                case when granted.grantee = 0 then 'public' else granted.grantee::regrole::text end);
+        for granted in
+            select privilege_type, case when grantee = 0 then 'public' else grantee::regrole::text end as grantee
+            from pg_class, aclexplode(relacl) where oid = 'lateack.format_1_endings'::regclass
+        loop
+            execute format('grant %s on lateack.%I to %s', granted.privilege_type, relation, granted.grantee);
+            if granted.privilege_type = 'UPDATE' then -- an ending was an update, and is now a delete and an insert
+                execute format('grant insert, delete on lateack.%I to %s', relation, granted.grantee);
+                execute format('grant delete on lateack.waits to %s', granted.grantee);
+            end if;
         end loop;
     end loop;
-    execute format('alter function lateack.move_format_1_endings(int) owner to %s', owned_by);
+    for routine in select oid from pg_proc where pronamespace = 'lateack'::regnamespace and pg_get_userbyid(proowner) = current_user loop
+        execute format('alter function %s owner to %s', routine, owned_by);
+    end loop;
 end $$;
 
 -- A new or small ledger is done at once.

@@ -63,6 +63,8 @@ func exceptionOf(a dialect.Answer) Exception {
 		e.Class = "CastDead"
 	case ledger.Cancelled:
 		e.Class = "CastCancelled"
+	case dialect.Unanswered:
+		e.Class = "ResultTooLarge"
 	}
 	if a.Stage != "" {
 		e.Traceback = []string{"at stage " + a.Stage}

@@ -22,16 +22,19 @@ type fleet struct {
 }
 
 var (
-	upDesc     = prometheus.NewDesc("lateack_ledger_up", "Whether the ledger answered this scrape.", nil, nil)
-	castsDesc  = prometheus.NewDesc("lateack_casts", "Casts in the ledger that have not ended.", []string{"queue", "state"}, nil)
-	oldestDesc = prometheus.NewDesc("lateack_oldest_cast_seconds", "The longest that a cast has been in its state.", []string{"queue", "state"}, nil)
-	slotsDesc  = prometheus.NewDesc("lateack_slots", "Slots of all live consumers.", []string{"queue"}, nil)
-	pausedDesc = prometheus.NewDesc("lateack_paused", "Whether an operator has paused the queue.", []string{"queue"}, nil)
-	readyDesc  = prometheus.NewDesc("lateack_broker_ready", "Messages that wait on the broker.", []string{"queue"}, nil)
+	upDesc       = prometheus.NewDesc("lateack_ledger_up", "Whether the ledger answered this scrape.", nil, nil)
+	castsDesc    = prometheus.NewDesc("lateack_casts", "Casts in the ledger that have not ended.", []string{"queue", "state"}, nil)
+	oldestDesc   = prometheus.NewDesc("lateack_oldest_cast_seconds", "The longest that a cast has been in its state.", []string{"queue", "state"}, nil)
+	slotsDesc    = prometheus.NewDesc("lateack_slots", "Slots of all live consumers.", []string{"queue"}, nil)
+	pausedDesc   = prometheus.NewDesc("lateack_paused", "Whether an operator has paused the queue.", []string{"queue"}, nil)
+	suspectsDesc = prometheus.NewDesc("lateack_suspects", "Casts under suspicion of crashing a consumer.", []string{"queue"}, nil)
+	stalledDesc  = prometheus.NewDesc("lateack_stalled_consumers", "Consumers in which no cast of the queue is advancing.", []string{"queue"}, nil)
+	unsentDesc   = prometheus.NewDesc("lateack_outbox_unsent", "Messages that are stuck in the outbox.", []string{"queue"}, nil)
+	readyDesc    = prometheus.NewDesc("lateack_broker_ready", "Messages that wait on the broker.", []string{"queue"}, nil)
 )
 
 func (fleet) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upDesc, castsDesc, oldestDesc, slotsDesc, pausedDesc, readyDesc} {
+	for _, desc := range []*prometheus.Desc{upDesc, castsDesc, oldestDesc, slotsDesc, pausedDesc, suspectsDesc, stalledDesc, unsentDesc, readyDesc} {
 		out <- desc
 	}
 }
@@ -57,9 +60,14 @@ func (f fleet) Collect(out chan<- prometheus.Metric) {
 			gauge(castsDesc, float64(casts[state]), q.Queue, string(state))
 			gauge(oldestDesc, oldest[state].Seconds(), q.Queue, string(state))
 		}
+		stalled := 0.0
 		for _, c := range q.Consumers {
 			slots += c.Slots
+			stalled += oneIf[c.Stalled != ""]
 		}
+		gauge(stalledDesc, stalled, q.Queue)
+		gauge(suspectsDesc, float64(q.Suspects), q.Queue)
+		gauge(unsentDesc, float64(q.Unsent), q.Queue)
 		gauge(slotsDesc, float64(slots), q.Queue)
 		gauge(pausedDesc, oneIf[q.Paused], q.Queue)
 		if f.backlog == nil {

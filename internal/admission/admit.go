@@ -12,37 +12,41 @@ import (
 	"github.com/lateack/lateack/ledger"
 )
 
-// Policy is a queue's settings for admission.
+// Policy admits the casts of one queue.
 type Policy struct {
+	Session *ledger.Session
+	Router  *Router
 	// JoinWait is how long a cast waits for a predecessor that the ledger has never seen.
 	JoinWait time.Duration
 	// UnknownWait is how long a cast waits for a deploy that knows its method and stage.
 	UnknownWait time.Duration
-	// FailUnknownCalls answers a call with an unknown method at once.
+	// FailUnknownCalls answers a call at once if no consumer knows its method.
 	FailUnknownCalls bool
 }
 
 // Refusal returns the transition for a cast that can never run as it is, or nil.
 func Refusal(cast *runner.Cast) *ledger.Transition {
 	rules := cast.Rules()
-	if problem := rules.Progress().Problem; problem != "" {
-		return new(cast.Die(errors.New(problem)))
-	}
-	if cause, guilty := rules.Quarantine(); guilty {
-		return new(cast.Die(errors.New(cause)))
-	}
-	if rules.Overdue() {
-		return new(cast.Expire())
+	progress := rules.Progress()
+	switch {
+	case progress.Problem != "":
+		return new(cast.Die(errors.New(progress.Problem)))
+	case progress.Suspicion.IsGuilty():
+		return new(cast.Die(errors.New(rules.Quarantine())))
 	}
 	return nil
 }
 
 // Admit returns nil and no error if the cast may run its stages now. Otherwise it
 // returns the transition to commit in their place, or the ledger's error, which is
-// [ledger.ErrHeld] if the cast now waits there. unrouted is why the cast has no pipeline, if it has none.
+// [ledger.ErrHeld] if the cast now waits there.
 //
 // The key comes last, so that no cast excludes others while it waits for something else.
-func (p Policy) Admit(ctx context.Context, claim *ledger.Claim, cast *runner.Cast, unrouted error) (*ledger.Transition, error) {
+func (p *Policy) Admit(ctx context.Context, claim *ledger.Claim, cast *runner.Cast) (*ledger.Transition, error) {
+	unknown := p.Router.whyUnknown(cast)
+	if cast.At.Ending != "" || cast.Rules().Overdue() {
+		return p.end(ctx, claim, cast, unknown)
+	}
 	err := p.join(ctx, claim, cast)
 	if errors.Is(err, ledger.ErrUnmet) || errors.Is(err, ledger.ErrRefused) {
 		return new(cast.Die(err)), nil
@@ -50,18 +54,12 @@ func (p Policy) Admit(ctx context.Context, claim *ledger.Claim, cast *runner.Cas
 	if err != nil {
 		return nil, err
 	}
-
 	rules := cast.Rules()
-	switch {
-	case cast.Message.NotBefore.After(rules.Now):
+	if cast.Message.NotBefore.After(rules.Now) {
 		return new(rules.Delay(cast.Message.NotBefore)), nil
-	case unrouted != nil && p.FailUnknownCalls && claim.Reply != "":
-		return new(cast.Fail(unrouted)), nil
-	case unrouted != nil:
-		return new(cast.AwaitDeploy(unrouted, p.UnknownWait)), nil
-	case rules.Pipeline.Index(cast.At.Stage) < 0:
-		unknown := fmt.Errorf("unknown stage %q of the method %s", cast.At.Stage, cast.Message.Method)
-		return new(cast.AwaitDeploy(unknown, p.UnknownWait)), nil
+	}
+	if unknown != nil {
+		return p.leaveForAnother(ctx, claim, cast, unknown)
 	}
 	cast.At = rules.Deployed()
 
@@ -71,11 +69,45 @@ func (p Policy) Admit(ctx context.Context, claim *ledger.Claim, cast *runner.Cas
 	if cast.Message.Key == "" || claim.HasKey {
 		return nil, nil
 	}
-	return nil, claim.TakeKey(ctx, cast.Message.Key, cast.Rules().TimeLeft())
+	err = claim.TakeKey(ctx, cast.Message.Key, cast.Rules().TimeLeft())
+	if errors.Is(err, ledger.ErrRefused) {
+		return new(cast.Die(err)), nil
+	}
+	return nil, err
+}
+
+// end returns the transition for a cast that has nothing left to do but fail.
+func (p *Policy) end(ctx context.Context, claim *ledger.Claim, cast *runner.Cast, unknown error) (*ledger.Transition, error) {
+	// Its pipeline may have an OnDead, which only a consumer that has the pipeline can call.
+	if cast.Pipeline == nil {
+		return p.leaveForAnother(ctx, claim, cast, unknown)
+	}
+	if postponed := cast.PostponedEnding(); postponed != nil {
+		return postponed, nil
+	}
+	return new(cast.Expire()), nil
+}
+
+// leaveForAnother returns the transition for a cast that this consumer cannot run.
+func (p *Policy) leaveForAnother(ctx context.Context, claim *ledger.Claim, cast *runner.Cast, unknown error) (*ledger.Transition, error) {
+	elsewhere, err := p.Router.knownElsewhere(ctx, p.Session, cast)
+	rules := cast.Rules()
+	neverRouted := cast.Pipeline == nil && cast.At.Stage == ""
+	switch {
+	case err != nil:
+		return nil, err
+	case elsewhere:
+		return new(rules.PassOn(cast.CauseOf(unknown))), nil
+	case neverRouted && rules.Overdue(): // no consumer has ever had its method, so there is nothing to undo
+		return new(cast.Expire()), nil
+	case neverRouted && p.FailUnknownCalls && claim.Reply != "":
+		return new(cast.Fail(unknown)), nil
+	}
+	return new(cast.AwaitDeploy(unknown, p.UnknownWait)), nil
 }
 
 // join fetches the predecessors' results into the cast, or leaves it held until there are some.
-func (p Policy) join(ctx context.Context, claim *ledger.Claim, cast *runner.Cast) error {
+func (p *Policy) join(ctx context.Context, claim *ledger.Claim, cast *runner.Cast) error {
 	if len(cast.Message.After) == 0 {
 		return nil
 	}

@@ -7,14 +7,12 @@ package delivery
 
 import (
 	"context"
-	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/admission"
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/meter"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/ledger"
@@ -24,15 +22,16 @@ import (
 type Handler struct {
 	Queue *runner.Queue
 	// Home is the broker queue that the casts return to.
-	Home   string
-	Router *Router
+	Home string
 	// Dialect is nil if the queue takes only our own format.
 	Dialect dialect.Server
 	// RequireID makes a dead letter of a message with no id.
 	RequireID bool
-	Admission admission.Policy
+	Admission *admission.Policy
 
-	Gate     *admission.Gate
+	Trials *admission.Trials
+	// Meter is shared by the queues that share slots.
+	Meter    *meter.Meter
 	Broker   *broker.Client
 	Session  *ledger.Session
 	Shutdown *Shutdown
@@ -64,11 +63,13 @@ const (
 	released               // the cast is free for any consumer to take at once
 )
 
-// busyWait is how soon a cast that someone else is running is looked at again.
+// busyWait is how soon a cast is looked at again after a write that did not commit.
 const busyWait = 500 * time.Millisecond
 
 // Handle takes a message from its slot to its settlement.
 func (h *Handler) Handle(from *broker.Delivery, origin wire.Origin) {
+	h.Meter.Enter()
+	defer h.Meter.Leave()
 	m := &message{handler: h, from: from, origin: origin, cast: &runner.Cast{Queue: h.Queue}}
 	claim, v := m.claim()
 	if claim != nil {
@@ -78,45 +79,18 @@ func (h *Handler) Handle(from *broker.Delivery, origin wire.Origin) {
 	m.settle(v)
 }
 
-// Resume runs one cast that waits in the ledger with no message, and reports whether there was one.
-func (h *Handler) Resume() bool {
+// Resume runs one cast that waits in the ledger with no message, and reports whether
+// there was one. It first calls claimed with the size of its body.
+func (h *Handler) Resume(claimed func(bodySize int)) bool {
 	// After an error the session asks for another try at its next heartbeat, which also logs an outage.
 	claim, _ := h.Session.Resume(h.Shutdown.Writes, h.Queue.Name)
 	if claim == nil {
 		return false
 	}
+	h.Meter.Enter()
+	defer h.Meter.Leave()
+	claimed(len(claim.Body))
 	r := &run{handler: h, claim: claim, cast: &runner.Cast{Queue: h.Queue}, hasNoMessage: true}
 	r.advance() // with no message, there is nothing to settle
 	return true
-}
-
-// A Router finds the pipeline for a message's method.
-type Router struct {
-	pipelines map[string]*runner.Pipeline
-	methods   []string
-	dialect   dialect.Server
-}
-
-// NewRouter returns a router among pipelines, by method. server is nil if the queue has no dialect.
-func NewRouter(pipelines map[string]*runner.Pipeline, server dialect.Server) *Router {
-	return &Router{pipelines: pipelines, methods: slices.Sorted(maps.Keys(pipelines)), dialect: server}
-}
-
-// route returns a method's pipeline, or why there is none.
-func (r *Router) route(method string) (*runner.Pipeline, error) {
-	switch {
-	case r.dialect != nil:
-		var err error
-		method, err = r.dialect.Route(method, r.methods)
-		if err != nil {
-			return nil, err
-		}
-	case method == "" && len(r.methods) == 1:
-		method = r.methods[0]
-	}
-	pipeline := r.pipelines[method]
-	if pipeline == nil {
-		return nil, fmt.Errorf("unknown method %q; this consumer has %q", method, r.methods)
-	}
-	return pipeline, nil
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/flow"
-	"github.com/lateack/lateack/internal/outage"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/ledger"
@@ -28,6 +27,10 @@ type message struct {
 	idNotOnBroker bool
 	// notInLedger is set if the claim failed, so that the ledger may not have the cast at all.
 	notInLedger bool
+	// recordedAt is when the ledger first saw the cast, once it is claimed.
+	recordedAt time.Time
+	// refusals counts the times that the ledger has refused to record the message.
+	refusals int
 }
 
 // claim claims the message's cast. If it cannot, it says what to do with the message instead.
@@ -47,7 +50,7 @@ func (m *message) claim() (*ledger.Claim, verdict) {
 	}
 
 	// The ledger records the method that the message is routed to, and its first stage.
-	m.cast.Pipeline, _ = m.handler.Router.route(content.Method) // admission reports an unknown method
+	m.cast.Pipeline, _ = m.handler.Admission.Router.Route(content.Method) // admission reports an unknown method
 	if m.cast.Pipeline != nil {
 		content.Method = m.cast.Pipeline.Method
 		m.cast.At.Stage = m.cast.Pipeline.Rules.Stages[0].Name()
@@ -92,10 +95,11 @@ func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
 	h := m.handler
 	content := &m.cast.Message
 	arrival := ledger.Arrival{
-		Stage:   m.cast.At.Stage,
-		Reply:   m.caller.ForLedger(),
-		Known:   wire.HasStageHeaders(m.from.Headers),
-		OnlyNew: m.origin == wire.DeadQueue,
+		Stage:      m.cast.At.Stage,
+		Reply:      m.caller.ForLedger(),
+		Known:      wire.HasStageHeaders(m.from.Headers),
+		OnlyNew:    m.origin == wire.DeadQueue,
+		RecordedAt: wire.RecordedAt(m.from.Headers),
 	}
 	for {
 		arrival.Message = content.ForLedger(h.Queue.Name)
@@ -105,13 +109,16 @@ func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
 		m.cast.TraceCommit(ledger.Running)
 		claim, err := h.Session.Claim(h.Shutdown.Writes, arrival)
 		if err == nil {
+			m.recordedAt = claim.RecordedAt
 			return claim, verdict{}
 		}
 		unclaimed, known := errors.AsType[*ledger.Unclaimed](err)
 		switch {
+		case errors.Is(err, ledger.ErrPruned):
+			m.cast.Logger().Info("dropped a copy of a cast that ended longer ago than the retention period")
+			return nil, verdict{action: ack}
 		case !known:
-			m.notInLedger = true
-			return nil, h.afterLedgerError(m.cast, err)
+			return nil, m.afterFailedClaim(err)
 		case !unclaimed.Conflict:
 			return nil, m.notOursToRun(unclaimed)
 		case h.Dialect != nil && h.Dialect.Policy().RoutesChange && content.Method != "":
@@ -124,42 +131,50 @@ func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
 	}
 }
 
-// notOursToRun decides about a message whose cast the ledger knows and would not let us claim.
+// afterFailedClaim keeps the message on the broker, which is the only place that can have it.
+func (m *message) afterFailedClaim(err error) verdict {
+	m.notInLedger = true
+	v := m.handler.afterLedgerError(m.cast, err)
+	if v.action == handBack {
+		m.refusals = wire.Refusals(m.from.Headers) + 1
+		v.wait = min(busyWait<<min(m.refusals-1, 10), time.Minute)
+	}
+	return v
+}
+
+// notOursToRun decides about a message whose cast the ledger knows and would not let us
+// claim. The ledger will resume that cast if need be, so no copy of it is handed back.
 func (m *message) notOursToRun(cast *ledger.Unclaimed) verdict {
 	m.cast.At = cast.Position
-	switch {
-	case cast.State.Ended() || cast.State == ledger.Dead:
+	m.handler.Meter.Advanced()
+	if cast.State.Ended() || cast.State == ledger.Dead {
 		if m.answerLateCaller(cast) != nil {
-			outage.Sleep(m.handler.Shutdown.Intake, busyWait)
 			return verdict{action: requeue}
 		}
-		return verdict{action: ack}
-	case m.origin == wire.DeadQueue: // the ledger has the cast whole, and the sweep sends it again
-		return verdict{action: ack}
-	case cast.State == ledger.Held:
-		return verdict{action: ack}
-	case cast.State == ledger.Running:
-		return verdict{action: handBack, wait: busyWait}
 	}
-	return verdict{action: handBack, wait: max(cast.Wait, time.Millisecond)}
+	return verdict{action: ack}
 }
 
 // answerLateCaller replies to a caller that came after the ledger had queued its own replies.
 func (m *message) answerLateCaller(cast *ledger.Unclaimed) error {
+	h := m.handler
 	if m.caller.To == "" || slices.ContainsFunc(wire.AddressesFromLedger(cast.Reply), m.caller.Equal) {
 		return nil
 	}
-	reply, send := m.caller.Reply(m.handler.Dialect, m.cast.Message.ID, wire.AnswerOf(cast.State, cast.Position, cast.Result))
-	if !send {
+	reply, send := m.caller.Reply(h.Dialect, m.cast.Message.ID, wire.AnswerOf(cast.State, cast.Position, cast.Result))
+	if !send || m.publish(reply) == nil {
 		return nil
 	}
-	return m.publish(reply)
+	return h.Session.ReplyLater(h.Shutdown.Writes, h.Queue.Name, m.cast.Message.ID, m.caller.ForLedger())
 }
 
 // afterLedgerError gives the verdict for a claim or a transition that was not written.
 func (h *Handler) afterLedgerError(cast *runner.Cast, err error) verdict {
 	if h.Shutdown.Writes.Err() != nil || errors.Is(err, ledger.ErrRerun) {
 		return verdict{action: requeue}
+	}
+	if errors.Is(err, ledger.ErrRefused) {
+		h.Meter.Refused(err)
 	}
 	cast.Logger().Warn("nothing was committed", zap.Error(err))
 	return verdict{action: handBack, wait: busyWait}

@@ -23,8 +23,8 @@ type run struct {
 	idNotOnBroker bool
 	// hasNoMessage is set if the cast was resumed from the ledger.
 	hasNoMessage bool
-	// unreadable is why the ledger's message cannot be read, and unrouted why the cast has no pipeline.
-	unreadable, unrouted error
+	// unreadable is why the ledger's message cannot be read.
+	unreadable error
 }
 
 // advance takes the cast as far as it can go, and closes the claim.
@@ -33,9 +33,9 @@ func (r *run) advance() verdict {
 	r.loadCast()
 	r.cast.TraceCommitted(ledger.Running)
 
-	v := r.throughGate(r.admitAndTry)
+	v := r.begin()
 	for v.action == carryOn {
-		v = r.throughGate(r.try)
+		v = r.try()
 	}
 	return v
 }
@@ -45,30 +45,51 @@ func (r *run) loadCast() {
 	if !r.claim.New {
 		r.cast.Message, r.unreadable = wire.FromLedger(r.claim.Message)
 	}
-	r.cast.Pipeline, r.unrouted = r.handler.Router.route(r.cast.Message.Method)
+	r.cast.Pipeline, _ = r.handler.Admission.Router.Route(r.cast.Message.Method) // admission says why there is none
+	if r.claim.Stage == "" && r.cast.Pipeline != nil {                           // no message has been routed for it yet
+		r.claim.Stage = r.cast.Pipeline.Rules.Stages[0].Name()
+	}
 	r.cast.At = r.claim.Position
 	r.cast.StartedUnder = r.claim.StartedUnder
 	r.cast.Data = r.claim.Data
 	r.cast.Outputs = r.claim.Outputs
 }
 
-// throughGate runs a step that may call the user's code, once the gate lets it.
-func (r *run) throughGate(step func() verdict) verdict {
-	h := r.handler
-	isolation := flow.IsolationAfter(r.cast.At.Crashes)
-	if h.Gate.Enter(h.Shutdown.Intake, isolation) != nil {
-		return r.commit(r.cast.Rules().Release())
+// begin takes the cast through admission and its first try.
+func (r *run) begin() verdict {
+	switch {
+	case r.claim.Cancel != "":
+		return r.cancel()
+	case r.unreadable != nil:
+		return r.commit(r.cast.Die(r.unreadable))
+	case r.cast.Rules().IsSuspect():
+		return r.beginAsSuspect()
 	}
-	defer h.Gate.Leave(isolation)
+	return r.admitAndTry()
+}
 
-	if isolation == flow.Alone {
-		unmarked := r.cast.At
-		if v := r.commit(r.cast.Rules().MarkAlone()); v.action != carryOn {
-			return v
-		}
-		r.cast.At = unmarked
+// beginAsSuspect runs none of the user's code, not even a Key or an OnDead, except in a trial.
+func (r *run) beginAsSuspect() verdict {
+	trial, putOff, err := r.handler.Trials.Begin(r.handler.Shutdown.Writes, r.cast)
+	if err != nil {
+		return r.afterLedgerError(err)
 	}
-	return step()
+	if putOff != nil {
+		return r.commit(*putOff)
+	}
+	defer func() { trial.End(!r.cast.Rules().IsSuspect()) }()
+
+	unmarked := r.cast.At
+	v := r.commit(trial.Mark)
+	if v.action != carryOn {
+		return v
+	}
+	r.cast.At = unmarked
+	v = r.admitAndTry()
+	for v.action == carryOn && r.cast.Rules().IsSuspect() { // an outage interrupted the try
+		v = r.try()
+	}
+	return v
 }
 
 func (r *run) admitAndTry() verdict {
@@ -81,19 +102,16 @@ func (r *run) admitAndTry() verdict {
 // admit checks what must hold before any stage runs.
 func (r *run) admit() verdict {
 	h := r.handler
-	if r.claim.Cancel != "" {
-		return r.cancel()
-	}
-	if r.unreadable != nil {
-		return r.commit(r.cast.Die(r.unreadable))
-	}
 	if refusal := admission.Refusal(r.cast); refusal != nil {
 		return r.commit(*refusal)
+	}
+	if h.Shutdown.Intake.Err() != nil {
+		return r.commit(r.cast.Rules().Release())
 	}
 	if r.idNotOnBroker { // if a stage ran now, a requeue would make a second cast of the message
 		return r.commit(ledger.Transition{State: ledger.Queued, Position: r.cast.At, Detail: "given an id"})
 	}
-	instead, err := h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast, r.unrouted)
+	instead, err := h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast)
 	if err != nil {
 		return r.afterLedgerError(err)
 	}
@@ -117,7 +135,9 @@ func (r *run) try() verdict {
 		return r.tryInTransaction()
 	}
 	ctx, stopWatching := r.claim.Watch(shutdown.Stages)
+	r.handler.Meter.EnterHandler()
 	t, err := r.cast.Try(ctx, nil)
+	r.handler.Meter.LeaveHandler()
 	stopWatching(nil)
 	if err != nil {
 		return r.afterFailedTry(err)
@@ -150,7 +170,7 @@ func (r *run) afterFailedTry(err error) verdict {
 	switch {
 	case r.handler.Shutdown.Stages.Err() != nil:
 		return r.commit(r.cast.Rules().Release())
-	case errors.Is(err, ledger.ErrRerun):
+	case r.cast.Transactional() && err == ledger.ErrRerun: //nolint:errorlint // wrapped, it is the stage's own error
 		return verdict{}
 	}
 	return r.commit(r.cast.AfterFailure(err))
@@ -164,11 +184,13 @@ func (r *run) cancel() verdict {
 func (r *run) commit(t ledger.Transition) verdict {
 	r.prepare(&t)
 	err := r.claim.Commit(r.handler.Shutdown.Writes, t)
-	switch {
-	case err == nil:
+	if err == nil {
 		return r.afterCommit(&t)
-	case errors.Is(err, ledger.ErrRefused) && t.State != ledger.Dead:
-		return r.commit(r.cast.Die(err))
+	}
+	if errors.Is(err, ledger.ErrRefused) {
+		if instead := r.cast.AfterRefusal(&t, err); instead != nil {
+			return r.commit(*instead)
+		}
 	}
 	return r.afterLedgerError(err)
 }
@@ -177,20 +199,21 @@ func (r *run) commit(t ledger.Transition) verdict {
 // has none to hand back or requeue, so its way back commits with the transition.
 func (r *run) prepare(t *ledger.Transition) {
 	if r.hasNoMessage && (t.State == ledger.Queued || t.State == ledger.Retrying) {
-		t.Resumable = t.Event == flow.EventReleased
+		t.Resumable = t.Resumable || t.Event == flow.EventReleased
 		t.Resend = !t.Resumable
 	}
 	r.cast.TraceCommit(t.State)
 }
 
 func (r *run) afterCommit(t *ledger.Transition) verdict {
+	r.handler.Meter.Advanced()
 	r.cast.TraceCommitted(t.State)
 	r.log(t)
 	r.cast.Apply(t)
 	switch {
 	case t.State == ledger.Running:
 		return verdict{}
-	case t.State == ledger.Dead || t.State.Ended():
+	case t.State == ledger.Dead || t.State.Ended() || t.Resumable:
 		return verdict{action: ack}
 	case t.Event == flow.EventReleased:
 		return verdict{action: released}
@@ -202,6 +225,7 @@ func (r *run) afterCommit(t *ledger.Transition) verdict {
 func (r *run) afterLedgerError(err error) verdict {
 	switch {
 	case errors.Is(err, ledger.ErrHeld):
+		r.handler.Meter.Advanced()
 		return verdict{action: ack}
 	case errors.Is(err, ledger.ErrCancelled):
 		return r.cancel()

@@ -48,6 +48,8 @@ func (m *message) handBack(wait time.Duration) bool {
 		delayed := m.copyForHome()
 		delayed.Delay = wait
 		wire.SetStageHeaders(delayed.Headers, m.cast.At)
+		wire.SetRecordedAt(delayed.Headers, m.recordedAt)
+		wire.SetRefusals(delayed.Headers, m.refusals)
 		if m.publish(delayed) == nil {
 			return true
 		}

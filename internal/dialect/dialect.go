@@ -72,6 +72,9 @@ type Caller struct {
 	Heartbeat time.Duration
 }
 
+// Unanswered is the state of an [Answer] that stands in for a result which could not be sent.
+const Unanswered ledger.State = "unanswered"
+
 // Answer is a call's ending or, with the state Running, a heartbeat.
 type Answer struct {
 	State        ledger.State

@@ -11,71 +11,96 @@ import (
 	"github.com/lateack/lateack/internal/dialect"
 	"github.com/lateack/lateack/internal/intake"
 	"github.com/lateack/lateack/internal/maintenance"
+	"github.com/lateack/lateack/internal/meter"
 	"github.com/lateack/lateack/internal/runner"
 )
 
+// An assembly is what the queues of an engine share, while it is being put together.
+type assembly struct {
+	engine  *Engine
+	trials  *admission.Trials
+	budget  *intake.Budget
+	relay   *maintenance.Relay
+	sweeper *maintenance.Sweeper
+}
+
 // assemble makes the intake, the handlers and the background work for the queues.
 func (e *Engine) assemble(queues []*ledgerQueue) {
-	gate := admission.NewGate()
-	relay := &maintenance.Relay{Session: e.session, Broker: e.broker, Dialects: map[string]dialect.Server{}, Log: e.cfg.Log}
-	sweeper := &maintenance.Sweeper{Session: e.session, Broker: e.broker, Lease: e.cfg.Lease, Retention: e.cfg.Retention, Log: e.cfg.Log}
-	e.relays = append(e.relays, relay.Run)
-	e.sweep = sweeper.Run
+	a := &assembly{
+		engine:  e,
+		trials:  &admission.Trials{Session: e.session},
+		budget:  intake.NewBudget(e.cfg.BodyBudget, e.cfg.Log),
+		relay:   &maintenance.Relay{Session: e.session, Broker: e.broker, Dialects: map[string]dialect.Server{}, Log: e.cfg.Log},
+		sweeper: &maintenance.Sweeper{Session: e.session, Broker: e.broker, Lease: e.cfg.Lease, Retention: e.cfg.Retention, Log: e.cfg.Log},
+	}
+	e.relays = append(e.relays, a.relay.Run)
+	e.chores = append(e.chores, a.sweeper.Run)
 
-	for _, q := range queues {
-		log := e.cfg.Log.With(zap.String("queue", q.name))
-		handler := e.newHandler(q, gate, log)
-		source := &intake.Queue{
-			Name:      q.name,
-			Home:      q.home,
-			Sources:   q.sources,
-			Handle:    handler.Handle,
-			Resume:    handler.Resume,
-			Resumable: e.session.Resumable(q.name),
-			Broker:    e.broker,
-			Log:       log,
+	for i := range e.cfg.Queues {
+		configured := &e.cfg.Queues[i]
+		pool := &intake.Pool{Name: configured.Name, Slots: configured.Slots, Budget: a.budget}
+		watchdog := &maintenance.Watchdog{
+			Queue:   configured.Name,
+			Slots:   configured.Slots,
+			Meter:   &meter.Meter{},
+			Session: e.session,
+			Lease:   e.cfg.Lease,
+			Log:     e.cfg.Log.With(zap.String("queue", configured.Name)),
 		}
-		if q.name == q.configured.Name {
-			source.Bindings = q.configured.Bindings
+		for _, q := range queues {
+			if q.configured == configured {
+				pool.Queues = append(pool.Queues, a.addQueue(q, watchdog.Meter))
+			}
 		}
-		pool := e.poolFor(q.configured)
-		pool.Queues = append(pool.Queues, source)
-
-		sweeper.Queues = append(sweeper.Queues, maintenance.SweptQueue{Name: q.name, Home: q.home, Consuming: source.Consuming})
-		if server := q.configured.Dialect; server != nil {
-			relay.Dialects[q.name] = server
-			heartbeats := &maintenance.CallHeartbeats{Queue: q.name, Dialect: server, Session: e.session, Broker: e.broker}
-			e.relays = append(e.relays, heartbeats.Run)
-		}
+		e.pools = append(e.pools, pool)
+		e.watchdogs = append(e.watchdogs, watchdog)
+		e.chores = append(e.chores, watchdog.Run)
 	}
 }
 
-// poolFor returns the slots of a configured queue, making them the first time.
-func (e *Engine) poolFor(q *Queue) *intake.Pool {
-	for _, pool := range e.pools {
-		if pool.Name == q.Name {
-			return pool
-		}
+func (a *assembly) addQueue(q *ledgerQueue, slots *meter.Meter) *intake.Queue {
+	e := a.engine
+	log := e.cfg.Log.With(zap.String("queue", q.name))
+	handler := a.newHandler(q, slots, log)
+	source := &intake.Queue{
+		Name:      q.name,
+		Home:      q.home,
+		Sources:   q.sources,
+		Handle:    handler.Handle,
+		Resume:    handler.Resume,
+		Resumable: e.session.Resumable(q.name),
+		Broker:    e.broker,
+		Log:       log,
 	}
-	pool := &intake.Pool{Name: q.Name, Slots: q.Slots}
-	e.pools = append(e.pools, pool)
-	return pool
+	if q.name == q.configured.Name {
+		source.Bindings = q.configured.Bindings
+	}
+	a.sweeper.Queues = append(a.sweeper.Queues, maintenance.SweptQueue{Name: q.name, Home: q.home, Consuming: source.Consuming})
+	if server := q.configured.Dialect; server != nil {
+		a.relay.Dialects[q.name] = server
+		heartbeats := &maintenance.CallHeartbeats{Queue: q.name, Dialect: server, Session: e.session, Broker: e.broker}
+		e.relays = append(e.relays, heartbeats.Run)
+	}
+	return source
 }
 
-func (e *Engine) newHandler(q *ledgerQueue, gate *admission.Gate, log *zap.Logger) *delivery.Handler {
+func (a *assembly) newHandler(q *ledgerQueue, slots *meter.Meter, log *zap.Logger) *delivery.Handler {
+	e := a.engine
 	settings := q.configured
 	return &delivery.Handler{
 		Queue:     &runner.Queue{Name: q.name, DeadLetterExchange: settings.DeadLetterExchange, Trace: e.cfg.Trace, Log: sampled(log)},
 		Home:      q.home,
-		Router:    delivery.NewRouter(settings.Pipelines, settings.Dialect),
 		Dialect:   settings.Dialect,
 		RequireID: settings.RequireID,
-		Admission: admission.Policy{
+		Admission: &admission.Policy{
+			Session:          e.session,
+			Router:           admission.NewRouter(settings.Pipelines, settings.Dialect),
 			JoinWait:         settings.JoinWait,
 			UnknownWait:      settings.UnknownWait,
 			FailUnknownCalls: settings.Dialect != nil && settings.Dialect.Policy().FailUnknownCalls,
 		},
-		Gate:     gate,
+		Trials:   a.trials,
+		Meter:    slots,
 		Broker:   e.broker,
 		Session:  e.session,
 		Shutdown: &e.shutdown,

@@ -16,6 +16,7 @@ import (
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/delivery"
 	"github.com/lateack/lateack/internal/intake"
+	"github.com/lateack/lateack/internal/maintenance"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/ledger"
 )
@@ -28,20 +29,21 @@ type Config struct {
 	Pool                           *pgxpool.Pool
 	Queues                         []Queue
 	DrainTimeout, Lease, Retention time.Duration
+	BodyBudget                     int64
 	Log                            *zap.Logger
 	Trace                          runner.Trace
 }
 
 // Engine is the inside of a lateack.Consumer.
 type Engine struct {
-	cfg     Config
-	broker  *broker.Client
-	session *ledger.Session
-	pools   []*intake.Pool
+	cfg       Config
+	broker    *broker.Client
+	session   *ledger.Session
+	pools     []*intake.Pool
+	watchdogs []*maintenance.Watchdog
 	// relays run until the last write, since a draining cast may still need the
-	// outbox or have a caller. sweep stops with the intake.
-	relays []func(context.Context)
-	sweep  func(context.Context)
+	// outbox or have a caller. chores stop with the intake.
+	relays, chores []func(context.Context)
 
 	started                            atomic.Bool
 	shutdown                           delivery.Shutdown
@@ -74,6 +76,7 @@ func New(cfg Config) (*Engine, error) {
 	for _, q := range queues {
 		served[q.name] = q.served()
 	}
+	address, vhost := e.broker.Location()
 	e.session, err = ledger.NewSession(ledger.SessionConfig{
 		URL:           cfg.DatabaseURL,
 		Pool:          cfg.Pool,
@@ -81,6 +84,8 @@ func New(cfg Config) (*Engine, error) {
 		Lease:         cfg.Lease,
 		Queues:        served,
 		Logger:        cfg.Log,
+		Broker:        address + "/" + vhost,
+		VirtualHost:   vhost,
 		OnPause:       e.setPaused,
 		OnNewerSchema: e.stopIntake,
 	})
@@ -126,7 +131,9 @@ func (e *Engine) Run(ctx context.Context) error {
 	for _, relay := range e.relays {
 		background.Go(func() { relay(e.shutdown.Writes) })
 	}
-	background.Go(func() { e.sweep(e.shutdown.Intake) })
+	for _, chore := range e.chores {
+		background.Go(func() { chore(e.shutdown.Intake) })
+	}
 
 	<-e.shutdown.Intake.Done()
 	e.drain(&serving)
@@ -187,6 +194,11 @@ func (e *Engine) Ready() error {
 			if !q.Paused() && !q.Consuming() {
 				return fmt.Errorf("not subscribed to the queue %s", q.Name)
 			}
+		}
+	}
+	for _, watchdog := range e.watchdogs {
+		if err := watchdog.Fault(); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -88,11 +88,11 @@ func findQueue(queues []*ledgerQueue, name string) *ledgerQueue {
 
 // served describes the queue for the ledger.
 func (q *ledgerQueue) served() ledger.Served {
-	served := ledger.Served{Home: q.home, Slots: q.configured.Slots, Pipelines: map[string][]string{}, StageLists: map[string][]string{}}
+	served := ledger.Served{Home: q.home, Slots: q.configured.Slots, Pipelines: map[string][]string{}, StageNames: map[string][][]string{}}
 	for method, pipeline := range q.configured.Pipelines {
 		for _, stage := range pipeline.Rules.Stages {
 			served.Pipelines[method] = append(served.Pipelines[method], stage.Name())
-			served.StageLists[method] = append(served.StageLists[method], stage.OldestName())
+			served.StageNames[method] = append(served.StageNames[method], stage.Names)
 		}
 	}
 	return served

@@ -92,6 +92,9 @@ func (c Cast) Delay(start time.Time) ledger.Transition {
 func (c Cast) AwaitDeploy(cause string, limit time.Duration) ledger.Transition {
 	progress := c.Progress()
 	left := limit - progress.WaitedForDeploy
+	if left <= 0 && c.Overdue() {
+		return Postpone(c.Expire(""), cause)
+	}
 	if left <= 0 {
 		return c.Die(cause)
 	}
@@ -99,6 +102,25 @@ func (c Cast) AwaitDeploy(cause string, limit time.Duration) ledger.Transition {
 	wait = min(wait, 30*time.Second, left)
 	progress.WaitedForDeploy += wait
 	c.At.Progress = progress.Encode()
+	return c.waitForOther(cause, wait)
+}
+
+// PassOn leaves a cast that this consumer cannot run for a live one that can. It
+// spends no attempt, and none of the wait for a deploy.
+func (c Cast) PassOn(cause string) ledger.Transition {
+	progress := c.Progress()
+	progress.WaitedForDeploy = 0
+	progress.PassedOn++
+	c.At.Progress = progress.Encode()
+	wait := min(time.Duration(progress.PassedOn)*50*time.Millisecond, 5*time.Second)
+	return c.waitForOther(cause+"; another consumer has it", wait)
+}
+
+// waitForOther is retry for a cast that this consumer cannot even end, so that there is no hurry once it is overdue.
+func (c Cast) waitForOther(cause string, wait time.Duration) ledger.Transition {
+	if c.Overdue() {
+		c.Deadline = time.Time{}
+	}
 	return c.retry(cause, wait)
 }
 
@@ -107,6 +129,7 @@ func (c Cast) AwaitDeploy(cause string, limit time.Duration) ledger.Transition {
 func (c Cast) Deployed() ledger.Position {
 	progress := c.Progress()
 	progress.WaitedForDeploy = 0
+	progress.PassedOn = 0
 	c.At.Progress = progress.Encode()
 	return c.At
 }

@@ -2,58 +2,144 @@ package flow
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/lateack/lateack/ledger"
 )
 
-// A crash counts against every cast that the process had claimed. To find the
-// one at fault, repeat suspects first run one at a time, and then with nothing
-// else running. Only a cast that is then seen to kill its process is quarantined.
+// A process that dies takes all its running casts with it, and mostly none of them
+// is to blame. So a cast is found guilty only by experiment: three times in a row, a
+// process lives for a good while without it, starts it, and dies soon after, while no
+// process dies for another reason.
+//
+// Between these trials a suspect waits in the ledger. It holds no slot and is
+// charged with no death, and all other casts run as usual.
 const (
-	crashesToBeSuspect = 2
-	crashesToRunAlone  = 3
-	maxDeathsAlone     = 2
+	crashesToBeSuspect = 2 // as in lateack.is_suspect
+	strikesToBeGuilty  = 3
+	// maxDeathsAlone ends the trials of a cast that never survives one, even with no strikes. By
+	// then a process has lived for a quarter of an hour or more without it.
+	maxDeathsAlone = 15
+
+	// firstCalm is how long a process must have lived before it tries a suspect.
+	firstCalm = 4 * time.Second
+	// A death is a strike only if the calm was this many times as long as the trial lasted.
+	// If something kills the process at intervals, no process lives for that calm.
+	calmPerSurvival = 3
 )
 
-// Isolation is how far a cast's tries are kept apart from others.
-type Isolation int
-
-// The degrees of isolation.
-const (
-	WithOthers Isolation = iota
-	ApartFromSuspects
-	Alone
-)
-
-// IsolationAfter returns the isolation for a cast whose owners have died so many times.
-func IsolationAfter(crashes int) Isolation {
-	switch {
-	case crashes >= crashesToRunAlone:
-		return Alone
-	case crashes >= crashesToBeSuspect:
-		return ApartFromSuspects
-	}
-	return WithOthers
+// Suspicion is the evidence about a cast. Its JSON is part of the stored format.
+type Suspicion struct {
+	// Calm is how long a process must have lived before the next trial. Zero means firstCalm.
+	Calm time.Duration `json:"calm,omitempty"`
+	// LastVictim is the consumer that died in the cast's latest fatal trial, or 0 if there has been none.
+	LastVictim int64 `json:"last_victim,omitempty"`
+	// DeathsAlone counts the fatal trials with no other suspect, and Strikes the latest in a row that point to this cast.
+	DeathsAlone int `json:"deaths_alone,omitempty"`
+	Strikes     int `json:"strikes,omitempty"`
+	// Waited is how long the cast has been put off since its last trial.
+	Waited time.Duration `json:"waited,omitempty"`
+	// Trial is written before a trial starts, since a dead process can write nothing.
+	// The cast's next transition is made from the position before, and so removes it.
+	Trial Trial `json:"trial,omitzero"`
+	// OnDeadKills is set if the process died even while it was quarantining the cast.
+	OnDeadKills bool `json:"on_dead_kills,omitempty"`
 }
 
-// MarkAlone charges the cast with a death before it runs alone, since a dead
-// process can write nothing. The cast's next transition, made from the unmarked
-// position, takes the charge back.
-func (c Cast) MarkAlone() ledger.Transition {
+// Trial is one run of a suspect.
+type Trial struct {
+	Consumer int64 `json:"consumer"`
+	// Uptime is how long that consumer had lived when the trial began.
+	Uptime time.Duration `json:"uptime"`
+	// Crashes is the cast's count then. If that has gone up, the process died.
+	Crashes int `json:"crashes"`
+	// Alone says that no other suspect ran in the process meanwhile.
+	Alone bool `json:"alone,omitempty"`
+}
+
+// IsSuspect reports whether the cast may run only in a trial.
+func (c Cast) IsSuspect() bool { return c.At.Crashes >= crashesToBeSuspect }
+
+// IsGuilty reports whether the cast has been shown to kill its process.
+func (s Suspicion) IsGuilty() bool {
+	return s.Strikes >= strikesToBeGuilty || s.DeathsAlone >= maxDeathsAlone
+}
+
+// CalmNeeded is how long a process must have lived before it tries the cast.
+func (s Suspicion) CalmNeeded() time.Duration { return max(s.Calm, firstCalm) }
+
+// FatalTrial returns the cast's last trial, if its process died during that.
+func (c Cast) FatalTrial() (trial Trial, fatal bool) {
+	trial = c.Progress().Suspicion.Trial
+	return trial, trial.Consumer != 0 && c.At.Crashes > trial.Crashes
+}
+
+// AfterFatalTrial returns the position with the evidence of that trial, whose process died at the age
+// lifetime. othersDied says whether a process has died for another reason since the fatal trial before.
+func (c Cast) AfterFatalTrial(lifetime time.Duration, othersDied bool) ledger.Position {
+	s := c.Progress().Suspicion
+	trial := s.Trial
+	calm := s.CalmNeeded()
+	survived := max(lifetime-trial.Uptime, 0)
+	s.Trial = Trial{}
+	s.Waited = 0
+	s.LastVictim = trial.Consumer
+	s.OnDeadKills = s.IsGuilty()
+	if s.IsGuilty() {
+		return c.withSuspicion(s)
+	}
+
+	// An innocent stage that ran for an hour should not then wait for three, so the calm grows in steps.
+	s.Calm = max(calm, min(calmPerSurvival*survived, 4*calm+time.Minute))
+	if trial.Alone {
+		s.DeathsAlone++
+		s.Strikes++
+		s.Calm = max(s.Calm, calm*3/2)
+		if othersDied || calm < calmPerSurvival*survived {
+			s.Strikes = 0
+		}
+	}
+	return c.withSuspicion(s)
+}
+
+// PutOff makes a suspect wait, with its key, in a process of that uptime. jitter, from
+// 0 to 1, sets apart the suspects of one death, so that the innocent mostly finish in peace.
+func (c Cast) PutOff(uptime time.Duration, jitter float64) ledger.Transition {
+	const longest = 30 * time.Second // another process may be calm sooner than this one
+	s := c.Progress().Suspicion
+	untilCalm := min(max(s.CalmNeeded()-uptime, 0), longest)
+	spread := min(max(s.Waited/16, time.Second), longest)
+	wait := untilCalm + time.Duration((0.25+1.5*jitter)*float64(spread))
+	if !c.Overdue() { // after that only its OnDead is left to try, which waits its turn like a stage
+		wait = c.untilDeadline(wait)
+	}
+	s.Waited += wait
+	s.Trial = Trial{}
+	return ledger.Transition{
+		State:     ledger.Queued,
+		Position:  c.withSuspicion(s),
+		Wait:      wait,
+		Resumable: true,
+		Detail:    fmt.Sprintf("as a suspect of %d crashes", c.At.Crashes),
+	}
+}
+
+// BeginTrial records that a suspect is about to run.
+func (c Cast) BeginTrial(consumer int64, uptime time.Duration, alone bool) ledger.Transition {
+	s := c.Progress().Suspicion
+	s.Trial = Trial{Consumer: consumer, Uptime: uptime, Crashes: c.At.Crashes, Alone: alone}
+	return ledger.Transition{State: ledger.Running, Position: c.withSuspicion(s), Event: EventResumed, Detail: "on trial, as a suspect of crashes"}
+}
+
+// Quarantine is the cause of a guilty cast's death.
+func (c Cast) Quarantine() string {
+	return fmt.Sprintf("quarantined: its process died %d times; %d of those had lived without this cast, and then ran no other suspect",
+		c.At.Crashes, c.Progress().Suspicion.DeathsAlone)
+}
+
+func (c Cast) withSuspicion(s Suspicion) ledger.Position {
 	progress := c.Progress()
-	progress.DeathsAlone++
+	progress.Suspicion = s
 	c.At.Progress = progress.Encode()
-	return ledger.Transition{State: ledger.Running, Position: c.At, Event: EventResumed, Detail: "alone, as a suspect of crashes"}
+	return c.At
 }
-
-// Quarantine returns why the cast is to be a dead letter, if it has been seen to kill its process.
-func (c Cast) Quarantine() (cause string, guilty bool) {
-	if c.Progress().DeathsAlone < maxDeathsAlone {
-		return "", false
-	}
-	return fmt.Sprintf("quarantined: its process died %d times, the last %d while it ran alone", c.At.Crashes, maxDeathsAlone), true
-}
-
-// OnDeadKills reports that the process died even while it was quarantining the
-// cast, when the only code of the user's that ran was OnDead.
-func (c Cast) OnDeadKills() bool { return c.Progress().DeathsAlone > maxDeathsAlone }

@@ -262,18 +262,17 @@ func TestWaitingForADeploySpendsNoAttemptAndEnds(t *testing.T) {
 	}
 }
 
-func TestOnlyDeathsAloneQuarantineACast(t *testing.T) {
-	cast := start(pipelineOf("a", Retry{}))
-	cast.At.Crashes = 50
-	for deaths, want := range []bool{false, false, true} {
-		if _, guilty := cast.Quarantine(); guilty != want {
-			t.Errorf("after %d deaths alone, guilty is %v", deaths, guilty)
-		}
-		cast.At = cast.MarkAlone().Position
+// A Goto that was refused, because the stage's retries were spent, must not take effect after a replay.
+func TestAReplayAfterASpentLoopGoesOnFromItsStage(t *testing.T) {
+	c := start(pipelineOf("charge check ship", Retry{Attempts: 1}))
+	c.try(t, Outcome{})
+	if state := c.try(t, Outcome{Kind: Goto, Stage: "charge"}).State; state != ledger.Dead {
+		t.Fatalf("the cast is %s, want dead", state)
 	}
-	cast.try(t, fails)
-	if _, guilty := cast.Quarantine(); guilty || IsolationAfter(cast.At.Crashes) != WithOthers {
-		t.Error("a try that returned did not clear the suspicion")
+	c.At.Attempt = 0 // as the statement replay does
+	c.At.Progress = ""
+	if ran := c.finishAndList(t); ran != "check ship" {
+		t.Errorf("after the replay it ran %q, want %q", ran, "check ship")
 	}
 }
 

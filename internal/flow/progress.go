@@ -15,8 +15,9 @@ type Progress struct {
 	Loops map[string]Budget `json:"loops,omitempty"`
 	// WaitedForDeploy is how long the cast has waited for a consumer that knows its method and stage.
 	WaitedForDeploy time.Duration `json:"unknown,omitempty"`
-	// DeathsAlone counts the times that the cast's process died with nothing else running.
-	DeathsAlone int `json:"alone,omitempty"`
+	// PassedOn counts the times in a row that the cast came to a consumer that left it for another.
+	PassedOn  int       `json:"passed_on,omitempty"`
+	Suspicion Suspicion `json:"suspicion,omitzero"`
 	// JoinUntil is when to stop waiting for a predecessor that the ledger has never seen.
 	JoinUntil time.Time `json:"give_up,omitzero"`
 	// Problem is why the message cannot run as it came.
@@ -32,7 +33,7 @@ type Budget struct {
 // Encode returns the progress as the ledger keeps it: "" if there is none.
 func (p Progress) Encode() string {
 	empty := p.Spent == 0 && len(p.Loops) == 0 && p.WaitedForDeploy == 0 &&
-		p.DeathsAlone == 0 && p.JoinUntil.IsZero() && p.Problem == ""
+		p.PassedOn == 0 && p.Suspicion == Suspicion{} && p.JoinUntil.IsZero() && p.Problem == ""
 	if empty {
 		return ""
 	}

@@ -100,3 +100,10 @@ func (r *record) firstOwed(p *Pipeline) int {
 		return owed
 	})
 }
+
+// IsAtLastStage reports whether the cast is done if its current stage succeeds.
+func (c Cast) IsAtLastStage() bool {
+	r := c.record()
+	r.commit(c.Pipeline, c.Pipeline.Index(c.At.Stage))
+	return r.firstOwed(c.Pipeline) < 0
+}

@@ -30,7 +30,7 @@ func (c Cast) AfterFailure(try Try) ledger.Transition {
 	c.At.Attempt++
 	// The try returned, so whatever killed the cast's earlier owners was not this stage.
 	c.At.Crashes = 0
-	progress.DeathsAlone = 0
+	progress.Suspicion = Suspicion{}
 	c.At.Progress = progress.Encode()
 
 	switch {
@@ -69,9 +69,7 @@ func (c Cast) AfterSuccess(try Try) (ledger.Transition, error) {
 		switch {
 		case next < 0 || try.Outcome.Stage == "":
 			return ledger.Transition{}, fmt.Errorf("the stage asked to go to %q, which the pipeline does not have", try.Outcome.Stage)
-		case next <= current:
-			record.setAllOwed(stages[next:current+1], true)
-		default:
+		case next > current:
 			record.setAllOwed(stages[current+1:next], false)
 		}
 	}
@@ -128,6 +126,9 @@ func (c Cast) goBack(current, target int, try Try, progress Progress) ledger.Tra
 	if progress.Loops == nil {
 		progress.Loops = map[string]Budget{}
 	}
+	record := c.record()
+	record.setAllOwed(c.Pipeline.Stages[target:current+1], true)
+	record.saveIn(&c.At)
 	progress.Loops[c.At.Stage] = Budget{Attempt: c.At.Attempt, Spent: progress.Spent + t.Wait}
 	c.At.Error = t.Error
 	t.Position = c.enter(target, progress)

@@ -16,6 +16,8 @@ type Pool struct {
 	Name   string
 	Slots  int
 	Queues []*Queue
+	// Budget is nil if bodies are bounded only by the slots.
+	Budget *Budget
 
 	serving  context.Context // ends when no more casts are to be taken
 	executor *executor.Executor
@@ -51,7 +53,7 @@ func (p *Pool) run(ctx context.Context, task func()) error {
 // resumeOneEach gives each queue a turn, and reports whether any had a cast to resume.
 func (p *Pool) resumeOneEach() (resumed bool) {
 	for _, q := range p.Queues {
-		if p.serving.Err() == nil && !q.Paused() && q.Resume() {
+		if p.serving.Err() == nil && !q.Paused() && p.Budget.resume(q) {
 			resumed = true
 		}
 	}

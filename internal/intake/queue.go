@@ -25,7 +25,7 @@ type Queue struct {
 	Handle func(*broker.Delivery, wire.Origin)
 	// Resume runs a cast that waits in the ledger, in the slot that it is called in,
 	// and reports whether there was one. Resumable signals when there may be.
-	Resume    func() bool
+	Resume    func(claimed func(bodySize int)) bool
 	Resumable <-chan struct{}
 
 	Broker *broker.Client
@@ -89,11 +89,9 @@ func (q *Queue) declareSource(ctx context.Context, source dialect.Source) error 
 	return q.Broker.Bind(ctx, source.Name, source.Exchange, source.RoutingKey)
 }
 
-const deadQueuePrefetch = 16
-
 // collectDead turns what the broker itself dead-letters into dead letters of the ledger, until ctx ends.
 func (q *Queue) collectDead(ctx context.Context) {
-	feed := q.Broker.Feed(broker.DeadQueue(q.Home), deadQueuePrefetch)
+	feed := q.Broker.Feed(broker.DeadQueue(q.Home), 1) // they are handled one at a time
 	trouble := outage.New(q.Log, "collecting the broker's dead letters")
 	for ctx.Err() == nil {
 		err := feed.Run(ctx, trouble.Over, func(live context.Context, d *broker.Delivery) {

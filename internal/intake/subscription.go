@@ -79,17 +79,32 @@ func (s *subscription) consume(ctx context.Context) error {
 		s.trouble.Over()
 		s.log.Info("consuming", zap.Int("slots", s.pool.Slots))
 	}
-	err := s.feed.Run(ctx, onSubscribed, s.deliver)
+	deliver := s.deliver
+	if s.pool.Budget != nil {
+		line := s.pool.Budget.newLine(s.startInSlot)
+		defer line.wait()
+		deliver = line.add
+	}
+	err := s.feed.Run(ctx, onSubscribed, deliver)
 	if subscribed {
 		s.queue.subscribed.Add(-1)
 	}
 	return err
 }
 
-// deliver waits for a slot. If the subscription ends first, the message goes back.
 func (s *subscription) deliver(live context.Context, d *broker.Delivery) {
-	err := s.pool.run(live, func() { s.queue.Handle(d, s.origin) })
+	s.startInSlot(live, d, func() {})
+}
+
+// startInSlot waits for a slot. If the subscription ends first, the message goes back.
+// It calls settled when the message is done with.
+func (s *subscription) startInSlot(live context.Context, d *broker.Delivery, settled func()) {
+	err := s.pool.run(live, func() {
+		defer settled()
+		s.queue.Handle(d, s.origin)
+	})
 	if err != nil {
 		d.Requeue()
+		settled()
 	}
 }

@@ -6,6 +6,7 @@ package maintenance
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -55,7 +56,12 @@ func (r *Relay) runOnce(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	return r.Session.Relay(ctx, func(rows []ledger.Outgoing) []error {
-		errs := r.publish(ctx, rows)
+		errs := r.publish(ctx, rows, wire.AnswerOf)
+		for i, row := range rows {
+			if row.Reply != "" && errors.Is(errs[i], broker.ErrOversize) {
+				errs[i] = r.publish(ctx, rows[i:i+1], wire.TooLargeToSend)[0]
+			}
+		}
 		if ctx.Err() == nil && len(rows) > 0 {
 			r.logRefusal(rows, errs)
 		}
@@ -63,12 +69,15 @@ func (r *Relay) runOnce(ctx context.Context) (time.Duration, error) {
 	})
 }
 
+// An answerFunc says what a cast's callers are told.
+type answerFunc func(state ledger.State, at ledger.Position, result []byte) dialect.Answer
+
 // publish returns an error or nil for each row.
-func (r *Relay) publish(ctx context.Context, rows []ledger.Outgoing) []error {
+func (r *Relay) publish(ctx context.Context, rows []ledger.Outgoing, answerOf answerFunc) []error {
 	var messages []broker.Message
 	var rowOf []int // for each message
 	for i, row := range rows {
-		for _, message := range r.messagesFor(row) {
+		for _, message := range r.messagesFor(row, answerOf) {
 			messages = append(messages, message)
 			rowOf = append(rowOf, i)
 		}
@@ -81,9 +90,9 @@ func (r *Relay) publish(ctx context.Context, rows []ledger.Outgoing) []error {
 }
 
 // messagesFor returns a row's message, or its reply for each caller.
-func (r *Relay) messagesFor(row ledger.Outgoing) []broker.Message {
+func (r *Relay) messagesFor(row ledger.Outgoing, answerOf answerFunc) []broker.Message {
 	if row.Reply != "" {
-		answer := wire.AnswerOf(row.State, row.Position, row.Body)
+		answer := answerOf(row.State, row.Position, row.Body)
 		var replies []broker.Message
 		for _, caller := range wire.AddressesFromLedger(row.Reply) {
 			if reply, send := caller.Reply(r.Dialects[row.Queue], row.ID, answer); send {
@@ -96,6 +105,7 @@ func (r *Relay) messagesFor(row ledger.Outgoing) []broker.Message {
 	message := stored.ForBroker(row.Home)
 	if row.State != "" {
 		wire.SetStageHeaders(message.Headers, row.Position)
+		wire.SetRecordedAt(message.Headers, row.RecordedAt)
 	}
 	return []broker.Message{message}
 }

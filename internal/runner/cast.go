@@ -94,6 +94,7 @@ func (c *Cast) input() *Input {
 		Outputs:         c.Outputs,
 		After:           c.After,
 		Cache:           &c.cache,
+		cast:            c,
 	}
 	// OnDead is also called for a cast at a stage that the pipeline no longer has.
 	if i := c.Pipeline.Rules.Index(c.At.Stage); i >= 0 {

@@ -31,6 +31,35 @@ func (c *Cast) Expire() ledger.Transition {
 	return c.withFinalSends(c.Rules().Expire(""), ErrDeadline)
 }
 
+// PostponedEnding returns the ending of a cast that died because that could not be committed, or nil.
+func (c *Cast) PostponedEnding() *ledger.Transition {
+	t, ok := c.Rules().PostponedEnding()
+	if !ok {
+		return nil
+	}
+	cause := errors.New(t.Error)
+	if t.Expired {
+		cause = ErrDeadline
+	}
+	return new(c.withFinalSends(t, cause))
+}
+
+// AfterRefusal returns the transition to try when the ledger has refused t, or nil if there is none.
+func (c *Cast) AfterRefusal(t *ledger.Transition, refusal error) *ledger.Transition {
+	switch {
+	case t.State == ledger.Failed:
+		unsent := *t
+		unsent.Sends = nil
+		unsent.Mourned = c.At.Mourned
+		return new(flow.Postpone(unsent, c.CauseOf(refusal)))
+	case t.State != ledger.Dead:
+		return new(c.Die(refusal))
+	case len(t.Sends) > 0 || t.Data != nil || t.Outputs != nil || t.Result != nil:
+		return new(c.Rules().Die(c.CauseOf(refusal) + "\nIt was about to die of: " + t.Error))
+	}
+	return nil
+}
+
 // AwaitDeploy returns the transition for a cast that this consumer cannot run.
 func (c *Cast) AwaitDeploy(cause error, limit time.Duration) ledger.Transition {
 	return c.withFinalSends(c.Rules().AwaitDeploy(c.CauseOf(cause), limit), cause)
@@ -45,6 +74,7 @@ func (c *Cast) withFinalSends(t ledger.Transition, cause error) ledger.Transitio
 	sends, err := c.callOnDead(&t, cause)
 	if err != nil {
 		c.Logger().Error("OnDead sent nothing", zap.Error(c.Message.RedactError(err)))
+		t = withoutOnDead(t, "OnDead sent nothing: "+c.CauseOf(err))
 	}
 	if len(sends) > 0 {
 		t.Sends = append(t.Sends, sends...)
@@ -56,6 +86,15 @@ func (c *Cast) withFinalSends(t ledger.Transition, cause error) ledger.Transitio
 	return t
 }
 
+// withoutOnDead keeps the cast's data, so that a replay can call OnDead again.
+func withoutOnDead(t ledger.Transition, reason string) ledger.Transition {
+	if t.State == ledger.Failed {
+		return flow.Postpone(t, reason)
+	}
+	t.Error = wire.ClipCause(t.Error + "\n" + reason)
+	return t
+}
+
 // callOnDead shows OnDead the cast as t will leave it, and returns its follow-ups.
 func (c *Cast) callOnDead(t *ledger.Transition, cause error) ([]ledger.Send, error) {
 	rules := c.Rules()
@@ -64,7 +103,7 @@ func (c *Cast) callOnDead(t *ledger.Transition, cause error) ([]ledger.Send, err
 		return nil, nil
 	case rules.Progress().Problem != "": // a message that never was a cast has nothing to undo
 		return nil, nil
-	case rules.OnDeadKills():
+	case rules.Progress().Suspicion.OnDeadKills:
 		return nil, errors.New("it killed the process")
 	}
 	in := c.input()
@@ -84,7 +123,11 @@ func (c *Cast) callOnDead(t *ledger.Transition, cause error) ([]ledger.Send, err
 
 // followUps encodes what a handler emitted. stage and visit go into the default ids.
 func (c *Cast) followUps(emits []wire.Draft, stage string, visit int) ([]ledger.Send, error) {
+	if len(emits) > wire.MaxFollowUps {
+		return nil, fmt.Errorf("it emitted more than the limit of %d follow-ups; emit them over several visits, with Snooze", wire.MaxFollowUps)
+	}
 	var sends []ledger.Send
+	size := 0
 	for i, draft := range emits {
 		draft.Queue = cmp.Or(draft.Queue, c.Queue.Name)
 		draft.Group = cmp.Or(draft.Group, c.Message.Group)
@@ -94,6 +137,10 @@ func (c *Cast) followUps(emits []wire.Draft, stage string, visit int) ([]ledger.
 		send, err := draft.ForOutbox(&c.Message)
 		if err != nil {
 			return nil, fmt.Errorf("follow-up %d: %w", i+1, err)
+		}
+		size += len(send.Body) + len(send.Envelope)
+		if size > wire.MaxFollowUpBytes {
+			return nil, fmt.Errorf("its follow-ups are over the limit of %d bytes in all", wire.MaxFollowUpBytes)
 		}
 		sends = append(sends, send)
 	}

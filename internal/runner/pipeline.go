@@ -45,6 +45,14 @@ type Input struct {
 	Data, Outputs []byte
 	After         map[string]json.RawMessage
 	Cache         *payload.DecodeCache
+
+	cast *Cast
+}
+
+// IsLastStage reports whether the cast is done if this stage succeeds.
+func (in *Input) IsLastStage() bool {
+	rules := in.cast.Rules()
+	return rules.Pipeline.Index(rules.At.Stage) >= 0 && rules.IsAtLastStage()
 }
 
 // Effects is what a handler did. What it left alone is nil.

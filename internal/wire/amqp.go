@@ -24,6 +24,10 @@ const (
 	// afterBytesHeader says that the body starts with this many bytes of JSON:
 	// a list of predecessors too long for a header.
 	afterBytesHeader = "lateack-after-bytes"
+	// recordedAtHeader marks our own copy of a cast, with when the ledger first saw that.
+	recordedAtHeader = "lateack-recorded-at"
+	// refusalsHeader counts the times that the ledger would not record a message.
+	refusalsHeader = "lateack-refusals"
 
 	// The stage headers inform people. The ledger decides.
 	stageHeader   = "lateack-stage"
@@ -111,6 +115,29 @@ func SetStageHeaders(headers amqp.Table, at ledger.Position) {
 
 // HasStageHeaders reports whether a consumer sent this message, for a cast that the ledger has probably seen.
 func HasStageHeaders(headers amqp.Table) bool { return headers[stageHeader] != nil }
+
+// SetRecordedAt marks a message as our copy of a cast that the ledger first saw at that time, unless it is zero.
+func SetRecordedAt(headers amqp.Table, t time.Time) { setTimeHeader(headers, recordedAtHeader, t) }
+
+// RecordedAt returns the time of [SetRecordedAt], or zero.
+func RecordedAt(headers amqp.Table) time.Time {
+	t, _ := readTime(headers[recordedAtHeader]) // with nonsense there, it is not our copy
+	return t
+}
+
+// SetRefusals notes how often the ledger has refused to record a message.
+func SetRefusals(headers amqp.Table, refusals int) {
+	delete(headers, refusalsHeader)
+	if refusals > 0 {
+		headers[refusalsHeader] = int32(refusals)
+	}
+}
+
+// Refusals returns the count of [SetRefusals].
+func Refusals(headers amqp.Table) int {
+	refusals, _ := headers[refusalsHeader].(int32)
+	return max(int(refusals), 0)
+}
 
 // DeadLetterCopy returns the message for a dead-letter exchange, with the stage headers of where it died.
 func (m *Message) DeadLetterCopy(exchange, queue string, at ledger.Position) ledger.Send {

@@ -14,6 +14,9 @@ const (
 	MaxDataSize = 4 << 20
 	// MaxNameSize bounds an id, a key, a group, a method and a stage's name.
 	MaxNameSize = 255
+	// MaxFollowUps and MaxFollowUpBytes bound what one try emits, all of which goes into one transaction.
+	MaxFollowUps     = 100_000
+	MaxFollowUpBytes = 256 << 20
 	// MaxWait bounds a delay or a backoff, which keeps sums of waits and due times in range.
 	MaxWait = 10 * 365 * 24 * time.Hour
 

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"time"
 
@@ -71,6 +72,12 @@ func AnswerOf(state ledger.State, at ledger.Position, result []byte) dialect.Ans
 		Expired: at.Expired,
 		Result:  result,
 	}
+}
+
+// TooLargeToSend stands in for [AnswerOf] for a cast whose result the broker will not carry.
+func TooLargeToSend(state ledger.State, _ ledger.Position, result []byte) dialect.Answer {
+	return dialect.Answer{State: dialect.Unanswered, Cause: fmt.Sprintf(
+		"it is %s, but its result of %d bytes is over the broker's max_message_size; the ledger has the result", state, len(result))}
 }
 
 // failureBody is the body of a reply, in our own format, for a cast that is not done.

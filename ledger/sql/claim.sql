@@ -15,7 +15,7 @@ from (select
     unnest($9::bigint[]) as stage_list, unnest($10::text[]) as key, unnest($11::text[]) as grp, unnest($12::text[]) as parent,
     unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress) o
 on conflict (id, queue) do nothing
-returning token, coalesce(cancel, '');
+returning token, coalesce(cancel, ''), created_at;
 
 -- name: claim_expected
 -- The same for casts whose row is a placeholder that a join left.
@@ -30,8 +30,8 @@ from (select
     unnest($5::bytea[]) as digest, unnest($6::bytea[]) as body, unnest($7::text[]) as envelope, unnest($8::text[]) as stage,
     unnest($9::bigint[]) as stage_list, unnest($10::text[]) as key, unnest($11::text[]) as grp, unnest($12::text[]) as parent,
     unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress) o
-where c.id = o.id and c.queue = o.queue and c.state = 'expected'
-returning c.token, coalesce(c.cancel, '');
+where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = 'expected'
+returning c.token, coalesce(c.cancel, ''), c.created_at;
 
 -- name: add_callers
 -- Remembers each caller of a cast that is still to be answered, up to the latest few hundred.
@@ -39,14 +39,14 @@ update lateack.unfinished c set callers = right(concat_ws(E'\n', c.callers, o.ca
 from (select
     unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::text[]) as method, unnest($4::bytea[]) as digest,
     unnest($5::text[]) as caller) o
-where c.id = o.id and c.queue = o.queue and o.caller <> '' and c.state not in ('dead', 'expected')
+where lateack.is_cast(c.id, c.queue, o.id, o.queue) and o.caller <> '' and c.state not in ('dead', 'expected')
     and lateack.same_message(c.digest, c.method, o.digest, o.method)
     and o.caller <> all(string_to_array(coalesce(c.callers, ''), E'\n'));
 
 -- name: claim_known
 -- Claims casts that are due, and if $10 is true those whose owner has died. $9 is
 -- the new owner. A held cast whose time has come gives up the places that it was
--- still waiting in. Follow it with read_known and find_endings.
+-- still waiting in. Follow it with take_over_from_copy, read_known and find_endings.
 with claimed as (
     update lateack.unfinished c set state = 'running', owner = $9, token = o.token, seq = c.seq + 1,
         due_at = null, resumable = false, updated_at = now(),
@@ -60,12 +60,23 @@ with claimed as (
     from (select
         unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
         unnest($5::bytea[]) as digest, unnest($6::text[]) as stage, unnest($7::bigint[]) as stage_list, unnest($8::boolean[]) as only_new) o
-    where c.id = o.id and c.queue = o.queue and not o.only_new and lateack.same_message(c.digest, c.method, o.digest, o.method)
+    where lateack.is_cast(c.id, c.queue, o.id, o.queue) and not o.only_new and lateack.same_message(c.digest, c.method, o.digest, o.method)
         and case
             when c.state = 'running' then $10 and c.owner <> $9 and not lateack.alive(c.owner)
             else c.state in ('queued', 'retrying', 'held') and c.due_at <= clock_timestamp() end
     returning c.id, c.queue, c.linked)
-delete from lateack.places p using claimed c where c.linked and p.id = c.id and p.queue = c.queue and p.granted is not true;
+delete from lateack.places p using claimed c where c.linked and lateack.is_cast(p.id, p.queue, c.id, c.queue) and p.granted is not true;
+
+-- name: take_over_from_copy
+-- A message whose cast is running or not due is usually a surplus copy, and handing those
+-- back would make them pile up. But it could be the only one. So the ledger undertakes to
+-- resume the cast, now or after the transition that its owner makes, and the message can be acked.
+update lateack.unfinished c set resumable = true
+from (select
+    unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
+    unnest($5::bytea[]) as digest) o
+where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.token <> o.token and not c.resumable and c.state in ('queued', 'retrying', 'running')
+    and lateack.same_message(c.digest, c.method, o.digest, o.method);
 
 -- name: read_known
 -- Says how unfinished casts stand. Finding our token on a running one is the grant
@@ -75,18 +86,19 @@ select o.token, mine, not lateack.same_message(c.digest, c.method, o.digest, o.m
     coalesce(date_part('epoch', c.due_at - clock_timestamp()), 0),
     c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), null::bytea, case when mine then c.envelope else '' end,
     c.stage, c.attempt, c.visit, c.crashes, c.mourned, coalesce(c.progress, ''), coalesce(c.error, ''),
-    coalesce(c.committed, ''), coalesce(c.amendments, ''), (select stages from lateack.stage_lists where id = c.stage_list),
+    coalesce(c.committed, ''), coalesce(c.amendments, ''), coalesce(c.ending, ''), c.created_at,
+    (select stages from lateack.stage_lists where id = c.stage_list),
     case when mine then c.data end, case when mine then c.outputs end, case when not mine then c.result end,
     coalesce(c.callers, ''), coalesce(c.cancel, ''), c.seq, coalesce(c.pending = 0, false),
     c.linked and coalesce((select granted from lateack.places where id = c.id and queue = c.queue and purpose = 'key'), false)
 from (select
     unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
     unnest($5::bytea[]) as digest) o
-join lateack.unfinished c on c.id = o.id and c.queue = o.queue,
+join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue),
 lateral (select c.token = o.token and c.state = 'running') m (mine);
 
 -- name: find_endings
--- Returns the casts that have ended, and takes back any claim just made on one.
+-- Returns the casts that have ended, and deletes any row that a duplicate has just made for one.
 --
 -- This has to be a statement of its own, after the claims. A duplicate's insert waits
 -- for the transaction that is ending its cast, and then succeeds, because that has
@@ -97,39 +109,49 @@ with found as (
     from (select
         unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
         unnest($5::bytea[]) as digest) o
-    join lateack.endings e on e.id = o.id and e.queue = o.queue),
-taken_back as (delete from lateack.unfinished c using found f where c.id = f.id and c.queue = f.queue and c.token = f.token)
+    join lateack.endings e on lateack.is_cast(e.id, e.queue, o.id, o.queue)),
+taken_back as (delete from lateack.unfinished c using found f where lateack.is_cast(c.id, c.queue, f.id, f.queue))
 select token, conflict, state, stage, attempt, visit, coalesce(error, ''), expired is true, coalesce(callers, ''), result from found;
 
 -- name: claim_resumable
 -- Claims, for the owner $3, a cast of the queue $1 for each of the tokens $2, as far as
 -- any wait in the ledger and are due. It returns the columns of read_known.
 with due as (
-    select id, row_number() over () as n
-    from (select id from lateack.unfinished where queue = $1 and resumable and due_at <= statement_timestamp()
+    select id, queue, row_number() over () as n
+    from (select id, queue from lateack.unfinished where queue = $1 and resumable and due_at <= statement_timestamp()
         order by due_at limit cardinality($2::bigint[]) for update skip locked) locked),
 claimed as (
     update lateack.unfinished c set state = 'running', owner = $3, token = ($2::bigint[])[due.n], seq = c.seq + 1,
         due_at = null, resumable = false, updated_at = now(),
         cancel  = coalesce(c.cancel, lateack.group_cancel(c.grp)),
-        history = lateack.noted(c.history, lateack.entry('resumed', c.attempt, c.stage, null))
-    from due where c.id = due.id and c.queue = $1
+        history = case when lateack.is_suspect(c.crashes) then c.history -- it may only be put off again
+            else lateack.noted(c.history, lateack.entry(case when c.seq = 0 then 'started' else 'resumed' end, c.attempt, c.stage, null)) end
+    from due where lateack.is_cast(c.id, c.queue, due.id, due.queue)
     returning c.*),
-left_lines as (delete from lateack.places p using claimed c where c.linked and p.id = c.id and p.queue = c.queue and p.granted is not true)
+left_lines as (delete from lateack.places p using claimed c where c.linked and lateack.is_cast(p.id, p.queue, c.id, c.queue) and p.granted is not true)
 select c.token, true, false, c.state, 0::float8,
     c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), c.body, c.envelope,
     c.stage, c.attempt, c.visit, c.crashes, c.mourned, coalesce(c.progress, ''), coalesce(c.error, ''),
-    coalesce(c.committed, ''), coalesce(c.amendments, ''), (select stages from lateack.stage_lists where id = c.stage_list),
+    coalesce(c.committed, ''), coalesce(c.amendments, ''), coalesce(c.ending, ''), c.created_at,
+    (select stages from lateack.stage_lists where id = c.stage_list),
     c.data, c.outputs, null::bytea,
     coalesce(c.callers, ''), coalesce(c.cancel, ''), c.seq, coalesce(c.pending = 0, false),
     c.linked and coalesce((select granted from lateack.places where id = c.id and queue = c.queue and purpose = 'key'), false)
 from claimed c;
 
 -- name: count_resumable
--- Counts, up to $2 for each of the queues $1, the casts that claim_resumable would take.
-select name, (select count(*) from (
-    select from lateack.unfinished where queue = name and resumable and due_at <= statement_timestamp() order by due_at limit $2) due)
+-- Counts, up to $2 for each of the queues $1, the casts that claim_resumable would take,
+-- and says how long it is until the next is due.
+select name,
+    (select count(*) from (
+        select from lateack.unfinished where queue = name and resumable and due_at <= statement_timestamp() order by due_at limit $2) due),
+    coalesce((select least(due_at - statement_timestamp(), '1 hour') from lateack.unfinished
+        where queue = name and resumable and due_at > statement_timestamp() order by due_at limit 1), '1 hour')
 from unnest($1::text[]) name;
+
+-- name: may_be_pruned
+-- Whether a cast of the queue $1 that was recorded at $2 may since have ended and been forgotten.
+select exists (select from lateack.queues where name = $1 and pruned_until >= $2);
 
 -- name: lock_groups_shared
 -- A claim reads whether its group is cancelled under this lock. See mark_group_cancelled.

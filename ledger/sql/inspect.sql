@@ -14,14 +14,15 @@ select c.queue, c.id, c.method, c.state, c.stage, c.attempt, coalesce(c.error, '
                 where mine.id = c.id and mine.queue = c.queue and mine.purpose = 'key'),
             (select c.pending || ' of its predecessors, such as ' || p.id || ' (' || replace(p.state, 'expected', 'not seen yet') || ')'
                 from lateack.waits w join lateack.unfinished p on p.id = w.id and p.queue = w.queue
-                where w.waiter = c.id and w.queue = c.queue limit 1))
+                where lateack.waiter_key(w.queue, w.waiter) = lateack.waiter_key(c.queue, c.id) limit 1))
         when c.state = 'retrying' and c.due_at > now() then 'its next try'
+        when c.state = 'queued' and lateack.is_suspect(c.crashes) then 'its turn as a suspect of ' || c.crashes || ' crashes'
         when c.state = 'queued' and c.due_at > now() then 'its start time'
         when c.state in ('queued', 'retrying') then case
             when (select paused from lateack.queues where name = c.queue) then 'its queue to be resumed'
             else 'a free slot' end
         when c.state = 'dead' then
-            coalesce('a discard, since ' || lateack.why_not_replayable(c.cancel, c.grp, c.envelope), 'a replay or a discard')
+            coalesce('a discard, since ' || lateack.why_not_replayable(c.cancel, c.grp, c.envelope, c.ending), 'a replay or a discard')
     end, ''),
     case when @whole then c.history end,
     case when @whole then coalesce(c.data, c.body) end, case when @whole and c.data <> c.body then c.body end,
@@ -43,17 +44,20 @@ order by letters desc, sample;
 
 -- name: status
 with counts as (
-    select queue, json_agg(n order by method, stage, state) as counts
+    select queue, json_agg(n order by method, stage, state) as counts, sum(suspects) as suspects
     from (
-        select queue, method, stage, state, count(*) as casts, min(updated_at) as oldest
+        select queue, method, stage, state, count(*) as casts, min(updated_at) as oldest,
+            count(*) filter (where lateack.is_suspect(crashes) and state <> 'dead') as suspects
         from lateack.unfinished where state <> 'expected' group by queue, method, stage, state) n
     group by queue),
-unsent as (select queue, count(*) from lateack.outbox where tries > 2 and due_at < now() + '2 min' group by queue)
+unsent as (
+    select queue, count(*) from lateack.outbox
+    where tries > 2 and due_at < now() + '2 min' or due_at < now() - interval '1 min' group by queue)
 select coalesce(q.name, n.queue, u.queue), coalesce(q.paused, false), coalesce(q.pipelines, '{}'), coalesce(n.counts, '[]'),
-    (select coalesce(json_agg(json_build_object('name', c.name, 'slots', c.slots -> q.name, 'started_at', c.started_at)
-        order by c.started_at), '[]')
+    (select coalesce(json_agg(json_build_object('name', c.name, 'slots', c.slots -> q.name, 'started_at', c.started_at,
+        'stalled', c.stalls -> q.name) order by c.started_at), '[]')
     from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id)),
-    coalesce(u.count, 0)
+    coalesce(u.count, 0), coalesce(n.suspects, 0)::bigint
 from lateack.queues q
 full join counts n on n.queue = q.name
 full join unsent u on u.queue = coalesce(q.name, n.queue)

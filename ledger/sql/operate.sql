@@ -2,13 +2,11 @@
 -- $2. It checks their state again, since they were chosen earlier, and counts its changes.
 
 -- name: retry
-with changed as (
-    update lateack.unfinished c set due_at = now(), updated_at = now(),
-        history = lateack.noted(c.history, lateack.entry('retried', c.attempt, c.stage, null))
-    from unnest($1::text[], $2::text[]) o (queue, id)
-    where c.id = o.id and c.queue = o.queue and c.state = 'retrying'
-    returning c.queue, c.id)
-insert into lateack.outbox (queue, id) select * from changed;
+-- Their copies are still in the delay queues. Sending more would pile them up, so the casts resume from here.
+update lateack.unfinished c set due_at = now(), resumable = true, updated_at = now(),
+    history = lateack.noted(c.history, lateack.entry('retried', c.attempt, c.stage, null))
+from unnest($1::text[], $2::text[]) o (queue, id)
+where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = 'retrying';
 
 -- name: replay
 -- $3 is the stage to resume at, or empty, and $4 the new data, or null. From a stage that
@@ -19,11 +17,12 @@ with changed as (
         stage      = coalesce(nullif($3::text, ''), c.stage),
         stage_list = case when $3 = '' then c.stage_list end,
         amendments = case when $3 = '' then c.amendments end,
+        ending     = case when $3 = '' then c.ending end,
         data       = coalesce($4::bytea, c.data),
         history    = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif($3, ''), c.stage),
             case when $4 is not null then 'with edited data' end))
     from unnest($1::text[], $2::text[]) o (queue, id)
-    where c.id = o.id and c.queue = o.queue and c.state = 'dead' and lateack.why_not_replayable(c.cancel, c.grp, c.envelope) is null
+    where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = 'dead' and lateack.why_not_replayable(c.cancel, c.grp, c.envelope, c.ending) is null
     returning c.queue, c.id)
 insert into lateack.outbox (queue, id) select * from changed;
 
@@ -32,14 +31,14 @@ insert into lateack.outbox (queue, id) select * from changed;
 -- Follow it with end_unclaimed for the others, which it has locked.
 update lateack.unfinished c set cancel = $3, updated_at = now()
 from unnest($1::text[], $2::text[]) o (queue, id)
-where c.id = o.id and c.queue = o.queue and c.state in ('queued', 'held', 'running', 'retrying');
+where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state in ('queued', 'held', 'running', 'retrying');
 
 -- name: end_unclaimed
 -- Ends the casts that are in one of the states $3 as cancelled. $4 is the history's
 -- event, and $5 the reason, or null to keep the error. The trigger after_ending does the rest.
 with gone as (
     delete from lateack.unfinished c using unnest($1::text[], $2::text[]) o (queue, id)
-    where c.id = o.id and c.queue = o.queue and c.state = any($3::text[])
+    where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = any($3::text[])
     returning c.*)
 insert into lateack.ended (created_at, token, seq, attempt, visit, linked,
     id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers, error, result, history)
@@ -53,7 +52,7 @@ on conflict do nothing;
 -- Gives a placeholder to each of the ids $2 that the queue $1 has never seen, so that it can be ended.
 select lateack.expect($1, array(
     select wanted from unnest($2::text[]) wanted
-    where not exists (select from lateack.unfinished where id = wanted and queue = $1)));
+    where not exists (select from lateack.unfinished where id = wanted and queue = $1 offset 0)));
 
 -- name: lock_groups
 -- Waits for the claims in flight. See mark_group_cancelled.
@@ -75,7 +74,7 @@ select pg_notify('lateack', 'orders') from changed;
 -- One of the casts whose pipeline, as last registered, lacks the stage $3.
 select c.method, q.pipelines -> c.method
 from unnest($1::text[], $2::text[]) o (queue, id)
-join lateack.unfinished c on c.id = o.id and c.queue = o.queue
+join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue)
 join lateack.queues q on q.name = c.queue
 where not q.pipelines -> c.method @> to_jsonb($3::text) limit 1;
 
@@ -85,7 +84,7 @@ where not q.pipelines -> c.method @> to_jsonb($3::text) limit 1;
 select array_agg(c.queue), array_agg(c.id),
     array_agg(c.visit + 1 + greatest(0, array_position(stages, c.stage) - array_position(stages, $3::text)))
 from unnest($1::text[], $2::text[]) o (queue, id)
-join lateack.unfinished c on c.id = o.id and c.queue = o.queue,
+join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue),
 lateral (select array(select jsonb_array_elements_text(pipelines -> c.method) from lateack.queues where name = c.queue)) p (stages);
 
 -- name: judge_wave
@@ -94,7 +93,7 @@ lateral (select array(select jsonb_array_elements_text(pipelines -> c.method) fr
 select count(*) filter (where failed), count(*) filter (where undecided),
     min(c.id || ' at stage ' || c.stage || ': ' || split_part(coalesce(c.error, ''), E'\n', 1)) filter (where failed)
 from unnest($1::text[], $2::text[], $3::int[]) o (queue, id, visit)
-join lateack.all_casts c on c.id = o.id and c.queue = o.queue,
+join lateack.all_casts c on lateack.is_cast(c.id, c.queue, o.id, o.queue),
 lateral (select c.state in ('dead', 'failed', 'cancelled', 'retrying') or not c.ended and c.attempt > 0) f (failed),
 lateral (select not failed and not c.ended and c.visit < o.visit) u (undecided);
 

@@ -4,11 +4,13 @@
 -- Keeps statements on their indexes: a plan is cached, and one made while a table was
 -- empty would go on scanning it as it grows. It also sees that a commit is durable
 -- before the ack that relies on it. $1 is the lock timeout, or null to leave that as it is.
+-- $2 starts the setting that lateack.announce writes to, or is empty.
 select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
     set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
     set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),
-    set_config('lock_timeout', coalesce($1, current_setting('lock_timeout')), true);
+    set_config('lock_timeout', coalesce($1, current_setting('lock_timeout')), true), set_config('statement_timeout', '0', true),
+    set_config('lateack.news', $2, true);
 
 -- name: schema_version
 select max(version), max(works_from) from lateack.migrations;
@@ -22,30 +24,63 @@ select set_config('idle_in_transaction_session_timeout', '20s', true), pg_adviso
 select exists (select from pg_tables where schemaname = 'lateack' and tablename = 'migrations'), set_config('lock_timeout', $1, true);
 
 -- name: register_queue
-insert into lateack.queues (name, home, pipelines) values ($1, $2, $3)
-on conflict (name) do update set home = excluded.home, pipelines = excluded.pipelines;
+insert into lateack.queues (name, home, pipelines, broker) values ($1, $2, $3, nullif($4, ''))
+on conflict (name) do update set home = excluded.home, pipelines = excluded.pipelines, broker = excluded.broker;
+
+-- name: find_other_vhost
+-- A live consumer that serves one of the queues $1 on another virtual host than $2.
+select queue, c.name, c.vhost from lateack.consumers c, unnest($1::text[]) queue
+where c.slots ? queue and c.vhost <> $2 and lateack.alive(c.id) limit 1;
 
 -- name: register_stage_list
 insert into lateack.stage_lists (id, stages) values ($1, $2) on conflict do nothing;
 
 -- name: renew_lease
-insert into lateack.consumers (id, name, slots, witnessed, lease, format) values ($1, $2, $3, $4, $5, 2)
-on conflict (id) do update set beat_at = now(), witnessed = excluded.witnessed;
+insert into lateack.consumers (id, name, slots, witnessed, lease, format, broker, vhost, stages, stalls)
+values ($1, $2, $3, $4, $5, 2, $6, nullif($7, ''), $8, $9)
+on conflict (id) do update set beat_at = now(), witnessed = excluded.witnessed, stalls = excluded.stalls;
 
 -- name: remove_dead_consumers
 -- A frozen consumer's open transactions would block those who take over, so they are ended too.
 with gone as (
     delete from lateack.consumers
     where id in (select id from lateack.consumers where id <> $1 and not lateack.alive(id) for update skip locked)
-    returning id)
+    returning id, started_at, beat_at, slots),
+recorded as (
+    insert into lateack.deaths (consumer, lived, slots, explained)
+    select id, beat_at - started_at, slots, exists (
+        select from lateack.unfinished
+        where owner = gone.id and lateack.is_suspect(crashes) and updated_at > gone.beat_at - interval '5 s' offset 0)
+    from gone on conflict do nothing)
 select (select count(pg_terminate_backend(pid)) from pg_stat_activity
     where application_name like 'lateack ' || gone.id || '%' and usename = current_user and xact_start is not null)
 from gone;
 
 -- name: read_orders
--- The paused queues, and the tokens of this consumer's casts that are to be cancelled.
+-- The paused queues, the tokens of this consumer's casts that are to be cancelled, and
+-- whether it is the one of its broker $2 that relays at once what an application enqueues.
 select array(select name from lateack.queues where paused),
-    array(select token from lateack.unfinished where owner = $1 and cancel is not null);
+    array(select token from lateack.unfinished where owner = $1 and cancel is not null),
+    $1 = (select id from lateack.consumers where witnessed and broker = $2 order by started_at, id limit 1) is not false;
+
+-- name: read_death
+-- How long the consumer $1 had lived at its last heartbeat, and whether another consumer
+-- of the queue $3 has died, unexplained, since the consumer $2 did.
+select coalesce((select lived from lateack.deaths where consumer = $1), (select beat_at - started_at from lateack.consumers where id = $1), '0'),
+    exists (
+        select from lateack.deaths
+        where consumer <> $1 and slots ? $3 and not explained and died_at > (select died_at from lateack.deaths where consumer = $2));
+
+-- name: read_other_consumers_stages
+select stages -> $2::text from lateack.consumers where id <> $1 and stages ? $2 and lateack.alive(id);
+
+-- name: find_lock_wait
+-- A connection whose name starts with $1 and that has been waiting for a lock for $2, and who has that lock.
+select format('a lock held by Postgres process %s (%s)', holder.pid, coalesce(nullif(holder.application_name, ''), 'no application name'))
+from pg_stat_activity waiter
+join pg_stat_activity holder on holder.pid = any(pg_blocking_pids(waiter.pid))
+where starts_with(waiter.application_name, $1) and waiter.wait_event_type = 'Lock' and waiter.query_start < now() - $2::interval
+order by holder.wait_event_type is not distinct from 'Lock' limit 1;
 
 -- name: sign_off
 delete from lateack.consumers where id = $1;

@@ -1,20 +1,20 @@
 -- Upkeep: recovering casts, and keeping the tables small.
 
 -- name: read_claims
--- The claims on the queues $1 that are the consumer $2's, or whose owner is gone.
-select queue, id, token, owner = $2 from lateack.unfinished c
-where owner is not null and (owner = $2 or queue = any($1) and not exists (select from lateack.consumers where id = c.owner));
+-- The claims that are the consumer $1's, or whose owner is gone.
+select queue, id, token, owner = $1 from lateack.unfinished c
+where owner is not null and (owner = $1 or not exists (select from lateack.consumers where id = c.owner));
 
 -- name: release
 -- Takes running casts from their owner, for any free slot to resume. $4 is how many
 -- crashes that counts for, and $5 the reason.
 with locked as (
     select c.queue, c.id from unnest($1::text[], $2::text[], $3::bigint[]) o (queue, id, token)
-    join lateack.unfinished c on c.id = o.id and c.queue = o.queue and c.token = o.token and c.state = 'running'
+    join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.token = o.token and c.state = 'running'
     for update of c skip locked)
 update lateack.unfinished c set state = 'queued', owner = null, token = 0, due_at = now(), resumable = true, updated_at = now(),
     crashes = c.crashes + $4, history = lateack.noted(c.history, lateack.entry('released', c.attempt, c.stage, $5))
-from locked where c.id = locked.id and c.queue = locked.queue;
+from locked where lateack.is_cast(c.id, c.queue, locked.id, locked.queue);
 
 -- name: resend_overdue
 -- Sends up to $3 casts of the queue $1 again, that have been due for longer than $2.
@@ -23,8 +23,8 @@ with overdue as (
     where ctid = any(array(
         select ctid from lateack.unfinished c
         where queue = $1 and state in ('queued', 'retrying') and owner is null and due_at < now() - $2::interval and not resumable
-            and not exists (select from lateack.outbox o where o.id = c.id and o.queue = c.queue and o.due_at < now() + '2 min')
-        limit $3 for update skip locked))
+            and not exists (select from lateack.outbox o where o.id = c.id and o.queue = c.queue and o.due_at < now() + '2 min' offset 0)
+        order by state, due_at limit $3 for update skip locked))
     returning queue, id),
 sent as (insert into lateack.outbox (queue, id) select * from overdue)
 select count(*) from overdue;
@@ -39,10 +39,13 @@ with gone as (
     delete from lateack.ended where ctid = any(array(
         select ctid from lateack.ended e
         where queue = $1 and ended_at < now() - $2::interval
-            and not exists (select from lateack.waits w where w.id = e.id and w.queue = e.queue)
-            and not (callers is not null and exists (select from lateack.outbox o where o.id = e.id and o.queue = e.queue))
+            and not exists (select from lateack.waits w where w.id = e.id and w.queue = e.queue offset 0)
+            and not exists (select from lateack.outbox o where o.id = e.id and o.queue = e.queue and o.kind = 'reply' offset 0)
         order by ended_at limit $3 for update skip locked))
-    returning 1)
+    returning ended_at),
+noted as (
+    update lateack.queues set pruned_until = greatest(pruned_until, (select max(ended_at) from gone))
+    where name = $1 and exists (select from gone))
 select count(*) = $3 from gone;
 
 -- name: prune_expected
@@ -50,11 +53,14 @@ select count(*) = $3 from gone;
 delete from lateack.unfinished where ctid = any(array(
     select ctid from lateack.unfinished c
     where queue = $1 and state = 'expected' and owner is null and created_at < now() - $2::interval
-        and not exists (select from lateack.waits w where w.id = c.id and w.queue = c.queue)
-    limit $3 for update skip locked));
+        and not exists (select from lateack.waits w where w.id = c.id and w.queue = c.queue offset 0)
+    order by due_at limit $3 for update skip locked));
 
 -- name: prune_activity
 delete from lateack.activity where minute < now() - interval '25 hours';
+
+-- name: prune_deaths
+delete from lateack.deaths where died_at < now() - interval '25 hours';
 
 -- name: prune_cancelled_groups
 delete from lateack.cancelled_groups where created_at < now() - $1::interval;

@@ -114,7 +114,7 @@ func faultConsumerTimeout(t *testing.T, broker *servers.RabbitMQ) {
 			r.run(cfg)
 			r.cast(lateack.Message{ID: "a"})
 			testenv.Eventually(t, "the timeout", func() bool {
-				return strings.Contains(fmt.Sprint(warnings.All()), "timed out") && acks.get("a") >= 2*(slots-1)
+				return strings.Contains(fmt.Sprint(warnings.All()), "timed out") && acks.get("a") >= slots-1
 			})
 			close(gate)
 			r.cast(lateack.Message{ID: "b"})

@@ -123,7 +123,7 @@ func TestFaultACastThatKillsItsProcessIsQuarantined(t *testing.T) {
 		return r.count(ledger.Filter{State: ledger.Dead}) > 0
 	})
 	killer := r.await("killer", ledger.Dead)
-	equal(t, "deaths", deaths, 5)
+	equal(t, "deaths", deaths, 6)
 	equal(t, "the stage", killer.Stage, "tx")
 	equal(t, "the cause is the quarantine", strings.HasPrefix(killer.Error, "quarantined"), true)
 	r.doneOnce(neighbours...)
@@ -139,7 +139,7 @@ func TestFaultACastThatKillsItsProcessOutsideAStageIsQuarantined(t *testing.T) {
 		}
 		return r.count(ledger.Filter{State: ledger.Dead}) > 0
 	})
-	equal(t, "deaths", deaths, 6)
+	equal(t, "deaths", deaths, 7)
 }
 
 func TestFaultEightFirstStartsRace(t *testing.T) {

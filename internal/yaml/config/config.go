@@ -37,11 +37,12 @@ func parse(path string, text []byte) (cfg lateack.Config, err error) {
 }
 
 func consumer(n node) lateack.Config {
-	m := n.mapping("queues", "drain_timeout", "lease", "retention")
+	m := n.mapping("queues", "drain_timeout", "lease", "retention", "body_budget")
 	cfg := lateack.Config{
 		DrainTimeout: m.get("drain_timeout").duration(),
 		Lease:        m.get("lease").duration(),
 		Retention:    m.get("retention").duration(),
+		BodyBudget:   m.get("body_budget").byteSize(),
 	}
 	if 0 < cfg.Lease && cfg.Lease < time.Second {
 		m.get("lease").fail("it must be at least 1s")

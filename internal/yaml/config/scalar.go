@@ -144,3 +144,20 @@ func printable(text string) string {
 	}
 	return text
 }
+
+var byteSizePattern = regexp.MustCompile(`^([1-9]\d{0,6}) ?(KiB|MiB|GiB)$`)
+
+// byteSize reads a size such as 64MiB.
+func (n node) byteSize() int64 {
+	text, ok := n.str()
+	if !ok {
+		return 0
+	}
+	parts := byteSizePattern.FindStringSubmatch(text)
+	if parts == nil {
+		n.fail("%q is not a size such as 512KiB, 64MiB or 1GiB", text)
+		return 0
+	}
+	number, _ := strconv.ParseInt(parts[1], 10, 64) // the pattern allows only digits
+	return number << map[string]int{"KiB": 10, "MiB": 20, "GiB": 30}[parts[2]]
+}

@@ -121,7 +121,7 @@ func (p *Pipeline) run(ctx context.Context, i int, tx pgx.Tx, c *cast) error {
 		return err
 	}
 
-	if outcome.Then == Finish || outcome.Then == Next && i == len(p.Stages)-1 {
+	if outcome.Then == Finish || outcome.Then == Next && c.IsLastStage() {
 		if p.Result != nil {
 			if output, err = doc.eval(ctx, "result", p.Result); err != nil {
 				return err

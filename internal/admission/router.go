@@ -1,0 +1,65 @@
+package admission
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/ledger"
+)
+
+// A Router finds the pipeline for a message's method.
+type Router struct {
+	pipelines map[string]*runner.Pipeline
+	methods   []string
+	dialect   dialect.Server
+}
+
+// NewRouter returns a router among pipelines, by method. server is nil if the queue has no dialect.
+func NewRouter(pipelines map[string]*runner.Pipeline, server dialect.Server) *Router {
+	return &Router{pipelines: pipelines, methods: slices.Sorted(maps.Keys(pipelines)), dialect: server}
+}
+
+// Route returns a method's pipeline, or why there is none.
+func (r *Router) Route(method string) (*runner.Pipeline, error) {
+	chosen, err := r.choose(method, r.methods)
+	return r.pipelines[chosen], err
+}
+
+// choose returns the one of methods that serves a message's method.
+func (r *Router) choose(method string, methods []string) (string, error) {
+	switch {
+	case r.dialect != nil:
+		return r.dialect.Route(method, methods)
+	case method == "" && len(methods) == 1:
+		return methods[0], nil
+	case slices.Contains(methods, method):
+		return method, nil
+	}
+	return "", fmt.Errorf("unknown method %q; this consumer has %q", method, methods)
+}
+
+// whyUnknown returns why this consumer cannot run a cast, or nil if it can.
+func (r *Router) whyUnknown(cast *runner.Cast) error {
+	if cast.Pipeline == nil {
+		_, err := r.Route(cast.Message.Method)
+		return err
+	}
+	if cast.Pipeline.Rules.Index(cast.At.Stage) < 0 {
+		return fmt.Errorf("unknown stage %q of the method %s", cast.At.Stage, cast.Message.Method)
+	}
+	return nil
+}
+
+// knownElsewhere reports whether another live consumer has the cast's method and stage.
+func (r *Router) knownElsewhere(ctx context.Context, session *ledger.Session, cast *runner.Cast) (bool, error) {
+	others, err := session.StagesElsewhere(ctx, cast.Queue.Name)
+	hasCast := func(stagesByMethod map[string][][]string) bool {
+		method, err := r.choose(cast.Message.Method, slices.Sorted(maps.Keys(stagesByMethod)))
+		return err == nil && (cast.At.Stage == "" || slices.Contains(slices.Concat(stagesByMethod[method]...), cast.At.Stage))
+	}
+	return slices.ContainsFunc(others, hasCast), err
+}

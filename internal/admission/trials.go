@@ -1,0 +1,102 @@
+package admission
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Trials decides when a process runs casts that are suspected of crashing it. Package
+// flow has the rules of evidence. A process has one Trials, for all its queues.
+//
+// First trials run side by side, since nearly all suspects are innocent. A cast whose
+// trial has died runs with no other suspect, so that the next death points to it or to
+// nobody. But after a long crash loop there can be thousands of those, so each that is
+// cleared lets two more run side by side.
+type Trials struct {
+	Session *ledger.Session
+
+	mu           sync.Mutex
+	running      int
+	runningAlone bool
+	sideBySide   int // how many repeat trials may start in company
+}
+
+// A Trial is a suspect's permission to run one step.
+type Trial struct {
+	// Mark is to be committed before the step.
+	Mark ledger.Transition
+
+	trials        *Trials
+	repeat, alone bool
+}
+
+// Begin returns a trial for a suspect, or else the transition that puts it off.
+func (t *Trials) Begin(ctx context.Context, cast *runner.Cast) (*Trial, *ledger.Transition, error) {
+	if fatal, died := cast.Rules().FatalTrial(); died {
+		lifetime, othersDied, err := t.Session.Death(ctx, cast.Queue.Name, fatal.Consumer, cast.Rules().Progress().Suspicion.LastVictim)
+		if err != nil {
+			return nil, nil, err
+		}
+		cast.At = cast.Rules().AfterFatalTrial(lifetime, othersDied)
+	}
+	rules := cast.Rules()
+	suspicion := rules.Progress().Suspicion
+	consumer, uptime := t.Session.Uptime()
+
+	// A guilty cast runs only its OnDead, and needs no more than the mark.
+	trial := &Trial{}
+	if !suspicion.IsGuilty() {
+		if suspicion.Waited == 0 {
+			cast.Logger().Warn("suspected of crashing its process; it will be tried again once a process has been calm",
+				zap.Int("crashes", cast.At.Crashes), zap.Duration("calm", suspicion.CalmNeeded()))
+		}
+		trial = nil
+		if suspicion.Waited > 0 && uptime >= suspicion.CalmNeeded() {
+			trial = t.tryToStart(suspicion)
+		}
+	}
+	if trial == nil {
+		return nil, new(rules.PutOff(uptime, rand.Float64())), nil
+	}
+	trial.Mark = rules.BeginTrial(consumer, uptime, trial.alone)
+	return trial, nil, nil
+}
+
+// tryToStart returns nil if the trials that are running leave no room for this one.
+func (t *Trials) tryToStart(suspicion flow.Suspicion) *Trial {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	trial := &Trial{trials: t, repeat: suspicion.LastVictim != 0}
+	trial.alone = trial.repeat && (suspicion.DeathsAlone > 0 || t.sideBySide == 0)
+	if t.runningAlone || trial.alone && t.running > 0 {
+		return nil
+	}
+	if trial.repeat && !trial.alone {
+		t.sideBySide--
+	}
+	t.running++
+	t.runningAlone = trial.alone
+	return trial
+}
+
+// End ends the trial. cleared says whether the cast is no longer a suspect.
+func (trial *Trial) End(cleared bool) {
+	t := trial.trials
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.running--
+	t.runningAlone = false
+	if trial.repeat && cleared {
+		t.sideBySide += 2
+	}
+}
