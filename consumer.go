@@ -46,7 +46,9 @@ func NewConsumer(cfg Config) (*Consumer, error) {
 }
 
 // Run migrates the ledger, declares the queues and consumes until ctx ends. It
-// waits out the absence of either server, at the start or later. Call it once.
+// waits out the absence of either server, at the start or later. But if a server
+// refuses it from the start, as for a wrong password, a missing right or too old a
+// version, it returns that error. Call it once.
 //
 // When ctx ends it stops taking deliveries, lets running stages commit, gives the
 // rest back to the broker, and returns nil. After Config.DrainTimeout it goes on

@@ -11,6 +11,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,23 +21,26 @@ import (
 
 // Config says how to reach the broker.
 type Config struct {
+	// URL may name several nodes.
 	URL string
 	// TLS replaces the TLS settings in an amqps:// URL.
 	TLS  *tls.Config
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-// Client is two connections, opened on first use and again after a loss: one
-// publishes, and the other does the rest, since an alarm blocks a connection
-// that publishes. It is safe for concurrent use.
+// Client has a connection that publishes and one that consumes, since an alarm blocks one
+// that publishes, and a third while it is asking about queues. Each is opened on first use
+// and again after a loss, to whichever node works. It is safe for concurrent use.
 type Client struct {
 	dialer           *dialer
-	control, publish link
+	consume, publish *link
+	side             sideLink
 	known            sync.Map // the queues and exchanges seen to exist
 	life             context.Context
 	end              context.CancelFunc
 
 	mu      sync.Mutex
+	links   []*link
 	sender  *sender
 	running sync.WaitGroup
 }
@@ -45,6 +50,10 @@ var (
 	ErrUnroutable = errors.New("the message is unroutable")
 	// ErrNoQueue means that the queue does not exist.
 	ErrNoQueue = errors.New("no such queue on the broker")
+	// ErrLogin means that the broker will not have this client, whatever it asks for.
+	ErrLogin = errors.New("the broker refused the connection")
+	// ErrStream means that a queue is a stream.
+	ErrStream = errors.New("a stream cannot hold casts, since it keeps no record of which have been acknowledged")
 	// ErrOversize means that the broker will not take a body so large.
 	ErrOversize = errors.New("the body is over the broker's max_message_size")
 
@@ -54,13 +63,13 @@ var (
 
 // Temporary reports whether trying again may help with nothing changed on our side.
 func Temporary(err error) bool {
-	for _, final := range []error{ErrUnroutable, errClosed, errTooLarge, ErrOversize, context.Canceled} {
+	for _, final := range []error{ErrUnroutable, ErrLogin, ErrStream, errClosed, errTooLarge, ErrOversize, context.Canceled} {
 		if errors.Is(err, final) {
 			return false
 		}
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return !untrusted && code(err) != amqp.AccessRefused && code(err) != amqp.NotAllowed
+	return !untrusted && !Denied(err)
 }
 
 // code returns the broker's reply code in err, or 0.
@@ -77,30 +86,35 @@ func New(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{dialer: d, control: link{turn: make(chan struct{}, 1)}, publish: link{turn: make(chan struct{}, 1)}}
+	c := &Client{dialer: d}
+	c.consume = c.newLink()
+	c.publish = c.newLink()
+	c.side.link = c.newLink()
 	c.life, c.end = context.WithCancel(context.Background())
 	return c, nil
 }
 
-// Location returns the broker's address and the virtual host.
-func (c *Client) Location() (address, vhost string) { return c.dialer.address, c.dialer.uri.Vhost }
+// Location returns the addresses of the broker's nodes, in order, and the virtual host.
+func (c *Client) Location() (addresses, vhost string) {
+	var all []string
+	for _, n := range c.dialer.nodes {
+		all = append(all, n.address)
+	}
+	slices.Sort(all)
+	return strings.Join(all, ","), c.dialer.nodes[0].uri.Vhost
+}
 
 // Close flushes acks and closes the connections. It takes about a second at most.
 func (c *Client) Close() {
 	c.mu.Lock()
 	c.end()
+	links := c.links
 	c.mu.Unlock()
-	var links sync.WaitGroup
-	for _, l := range []*link{&c.control, &c.publish} {
-		links.Go(func() {
-			l.turn <- struct{}{}
-			defer func() { <-l.turn }()
-			if l.conn != nil {
-				l.conn.close()
-			}
-		})
+	var closing sync.WaitGroup
+	for _, l := range links {
+		closing.Go(func() { l.closeIf(func() bool { return true }) })
 	}
-	links.Wait()
+	closing.Wait()
 	c.running.Wait()
 }
 
@@ -115,37 +129,6 @@ func (c *Client) spawn(fn func()) error {
 	return nil
 }
 
-// A link is a connection and its successors.
-type link struct {
-	turn chan struct{} // a mutex that can be given up on
-	conn *connection
-}
-
-// use calls fn with the link's live connection, one caller at a time.
-func (c *Client) use(ctx context.Context, l *link, fn func(*connection) error) error {
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	if c.life.Err() != nil {
-		return errClosed
-	}
-	if l.conn == nil || l.conn.IsClosed() {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(c.life, cancel)()
-		conn, err := c.dialer.dial(ctx)
-		if err != nil {
-			return err
-		}
-		l.conn = conn
-		c.known.Clear() // a restart may have taken some
-	}
-	return fn(l.conn)
-}
-
 const answerTimeout = 15 * time.Second
 
 var errSilent = errors.New("the broker did not answer in time")
@@ -158,7 +141,11 @@ func await[T any](ctx context.Context, c *Client, call func() (T, error)) (zero 
 		err   error
 	}
 	done := make(chan answer, 1)
-	if err := c.spawn(func() { v, err := call(); done <- answer{v, err} }); err != nil {
+	err = c.spawn(func() {
+		value, err := call()
+		done <- answer{value, err}
+	})
+	if err != nil {
 		return zero, err
 	}
 	select {
@@ -171,32 +158,4 @@ func await[T any](ctx context.Context, c *Client, call func() (T, error)) (zero 
 	case <-ctx.Done():
 		return zero, cmp.Or(context.Cause(ctx), ctx.Err())
 	}
-}
-
-func (c *Client) controlConnection(ctx context.Context) (conn *connection, err error) {
-	err = c.use(ctx, &c.control, func(live *connection) error { conn = live; return nil })
-	return conn, err
-}
-
-// ask runs fn on a channel of its own, since a refusal closes the channel and
-// concurrent requests on one would swap their answers.
-func ask[T any](ctx context.Context, c *Client, fn func(*amqp.Channel) (T, error)) (zero T, err error) {
-	conn, err := c.controlConnection(ctx)
-	if err != nil {
-		return zero, err
-	}
-	return await(ctx, c, func() (none T, err error) { // it may outlive ask, so it has results of its own
-		ch, err := conn.Channel()
-		if err != nil {
-			return none, err
-		}
-		defer ch.Close()
-		return fn(ch)
-	})
-}
-
-// do is ask for a request with no answer but success.
-func (c *Client) do(ctx context.Context, fn func(*amqp.Channel) error) error {
-	_, err := ask(ctx, c, func(ch *amqp.Channel) (struct{}, error) { return struct{}{}, fn(ch) })
-	return err
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -48,12 +50,12 @@ func (d *Delivery) Copy() amqp.Publishing {
 	return p
 }
 
-// Feed takes a queue's messages, never more than its prefetch unsettled at once,
-// across any number of subscriptions one after the other.
+// Feed takes a queue's messages, through any number of subscriptions one after the other.
 type Feed struct {
 	client   *Client
 	queue    string
 	prefetch int
+	link     *link
 
 	mu        sync.Mutex
 	unsettled int
@@ -61,14 +63,25 @@ type Feed struct {
 
 // Feed returns a feed of a queue. It does not subscribe.
 func (c *Client) Feed(queue string, prefetch int) *Feed {
-	return &Feed{client: c, queue: queue, prefetch: prefetch}
+	return &Feed{client: c, queue: queue, prefetch: prefetch, link: c.consume}
 }
 
 // A subscription is one channel of a feed. It outlives Run until its deliveries are settled.
 type subscription struct {
-	feed      *Feed
-	ch        *amqp.Channel
-	unsettled int // guarded by the feed's mutex, like over
+	feed *Feed
+	conn *connection
+	ch   *amqp.Channel
+
+	// These belong to Run.
+	tag     string // of its one consumer; empty if it has none
+	granted int    // that consumer's prefetch
+	readers sync.WaitGroup
+	// current is the prefetch of the newest consumer, by which a reader knows that its own was replaced.
+	current  atomic.Int32
+	handling sync.Mutex // a replaced consumer may still have deliveries to pass on
+
+	// These are guarded by the feed's mutex.
+	unsettled int
 	over      bool
 }
 
@@ -95,75 +108,46 @@ func (s *subscription) room() int {
 // may block until the context it is given ends. It returns nil when ctx ends, or
 // why the subscription was lost. Deliveries may be settled after that.
 //
-// Deliveries of an earlier Run count against the prefetch until they are
-// settled. A consumer's prefetch is fixed, so each increase is another consumer.
+// Deliveries of an earlier Run count against the prefetch until they are settled.
 func (f *Feed) Run(ctx context.Context, subscribed func(), handle func(context.Context, *Delivery)) error {
-	c := f.client
-	conn, err := c.controlConnection(ctx)
+	conn, err := f.client.connection(ctx, f.link)
 	if err != nil {
 		return err
 	}
-	ch, err := await(ctx, c, conn.Channel)
+	ch, err := await(ctx, f.client, conn.Channel)
 	if err != nil {
 		return err
 	}
-	s, closed := &subscription{feed: f, ch: ch}, ch.NotifyClose(make(chan *amqp.Error, 1))
+	s := &subscription{feed: f, conn: conn, ch: ch}
+	closed := ch.NotifyClose(make(chan *amqp.Error, 1))
 	live, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
+	subscribed = sync.OnceFunc(subscribed)
 
-	var (
-		readers sync.WaitGroup
-		tags    []string
-		why     *amqp.Error
-		unsure  bool // whether a request is still under way, and may leave a consumer that nobody reads
-	)
-	for granted := 0; live.Err() == nil; {
-		if more := s.room() - granted; more > 0 {
-			tag := "lateack-" + strconv.Itoa(len(tags))
-			deliveries, err := await(live, c, func() (<-chan amqp.Delivery, error) {
-				if err := ch.Qos(more, 0, false); err != nil {
-					return nil, err
-				}
-				return ch.Consume(f.queue, tag, false, false, false, false, nil)
-			})
+	var why *amqp.Error
+	for live.Err() == nil {
+		if s.shouldGrow() {
+			deliveries, err := s.replaceConsumer(live)
 			if err != nil {
 				lose(err)
-				unsure = true
 				break
 			}
-			if granted, tags = granted+more, append(tags, tag); len(tags) == 1 {
-				subscribed()
-			}
-			readers.Go(func() {
-				for d := range deliveries {
-					s.count(1, false)
-					handle(live, s.delivery(&d))
-				}
-				lose(errCancelled)
-			})
+			subscribed()
+			s.read(live, lose, deliveries, handle)
 		}
-		var again <-chan time.Time
-		if granted < f.prefetch {
-			again = time.After(100 * time.Millisecond)
+		var lookAgain <-chan time.Time
+		if s.granted < f.prefetch {
+			lookAgain = time.After(100 * time.Millisecond)
 		}
 		select {
-		case <-again:
+		case <-lookAgain:
 		case why = <-closed:
 			lose(lossOf(why))
 		case <-live.Done():
 		}
 	}
+	s.end()
 
-	hangUp := time.AfterFunc(hangUpAfter, func() { _ = conn.socket.Close() })
-	if unsure {
-		_ = ch.Close()
-	}
-	for _, tag := range tags {
-		_ = ch.Cancel(tag, false) // on failure the channel is gone, and its consumers too
-	}
-	hangUp.Stop()
-	readers.Wait()
-	s.count(0, true)
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -175,7 +159,92 @@ func (f *Feed) Run(ctx context.Context, subscribed func(), handle func(context.C
 	if why != nil {
 		return lossOf(why)
 	}
-	return cmp.Or(context.Cause(live), errCancelled)
+	return context.Cause(live)
+}
+
+// shouldGrow reports whether enough earlier deliveries have been settled to be worth a new consumer.
+//
+// A consumer's prefetch is fixed. Adding a second would not do: a broker may limit their number,
+// and a single-active-consumer queue serves only one. So the one is replaced, each time that
+// the room has doubled. What it had taken comes on top of the new prefetch for a while.
+func (s *subscription) shouldGrow() bool {
+	room := s.room()
+	return room > s.granted && (room >= 2*s.granted || room == s.feed.prefetch)
+}
+
+func (s *subscription) replaceConsumer(ctx context.Context) (<-chan amqp.Delivery, error) {
+	f := s.feed
+	previous := s.tag
+	prefetch := s.room()
+	tag := "lateack-" + strconv.Itoa(prefetch)
+	s.tag = ""
+	s.current.Store(int32(prefetch))
+	deliveries, err := await(ctx, f.client, func() (<-chan amqp.Delivery, error) {
+		if previous != "" {
+			if err := s.ch.Cancel(previous, false); err != nil {
+				return nil, err
+			}
+		}
+		if err := s.ch.Qos(prefetch, 0, false); err != nil {
+			return nil, err
+		}
+		return s.ch.Consume(f.queue, tag, false, false, false, false, nil)
+	})
+	if err != nil {
+		s.abandon(err)
+		return nil, err
+	}
+	s.tag = tag
+	s.granted = prefetch
+	return deliveries, nil
+}
+
+// abandon closes the channel after a failed request, which may yet succeed and leave a consumer that nobody reads.
+//
+// A queue that does not answer, or over which the broker closes the connection, would disturb the
+// other queues at every try. So its feed moves to a connection of its own, on which it is free to hang up.
+func (s *subscription) abandon(err error) {
+	f := s.feed
+	shared := f.link == f.client.consume
+	refusal, refused := errors.AsType[*amqp.Error](err)
+	if shared && (errors.Is(err, errSilent) || refused && refusal.Server && !refusal.Recover) {
+		f.link = f.client.newLink()
+	}
+	_ = f.client.spawn(func() { // else the connection is closing
+		// The reader of an earlier consumer ends only with the channel, and Run waits for it.
+		if !shared || s.granted > 0 {
+			hangUp := time.AfterFunc(hangUpAfter, func() { _ = s.conn.socket.Close() })
+			defer hangUp.Stop()
+		}
+		_ = s.ch.Close()
+	})
+}
+
+// read passes a consumer's deliveries on, from another goroutine.
+func (s *subscription) read(live context.Context, lose context.CancelCauseFunc, deliveries <-chan amqp.Delivery, handle func(context.Context, *Delivery)) {
+	prefetch := s.granted
+	s.readers.Go(func() {
+		for d := range deliveries {
+			s.count(1, false)
+			s.handling.Lock()
+			handle(live, s.delivery(&d))
+			s.handling.Unlock()
+		}
+		if replaced := int(s.current.Load()) != prefetch; !replaced {
+			lose(errCancelled)
+		}
+	})
+}
+
+// end stops the deliveries, and lets the channel close once they are settled.
+func (s *subscription) end() {
+	if s.tag != "" {
+		hangUp := time.AfterFunc(hangUpAfter, func() { _ = s.conn.socket.Close() })
+		_ = s.ch.Cancel(s.tag, false) // on failure the channel is gone, and its consumer too
+		hangUp.Stop()
+	}
+	s.readers.Wait()
+	s.count(0, true)
 }
 
 // hangUpAfter is how long a silent broker may hold up the end of a subscription.
@@ -195,7 +264,7 @@ func (s *subscription) delivery(d *amqp.Delivery) *Delivery {
 // Inbox declares a private queue for replies. It lasts as long as the
 // connection; the channel is closed when it is gone.
 func (c *Client) Inbox(ctx context.Context) (queue string, replies <-chan amqp.Delivery, err error) {
-	conn, err := c.controlConnection(ctx)
+	conn, err := c.connection(ctx, c.consume)
 	if err != nil {
 		return "", nil, err
 	}
@@ -214,5 +283,8 @@ func (c *Client) Inbox(ctx context.Context) (queue string, replies <-chan amqp.D
 		in.replies, err = ch.Consume(in.Name, "", true, true, false, false, nil)
 		return in, err
 	})
+	if Denied(err) {
+		err = fmt.Errorf("a call needs the configure and read permissions on its reply queue, ^amq\\.gen-: %w", err)
+	}
 	return in.Name, in.replies, err
 }

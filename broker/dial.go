@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"os"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -19,77 +16,30 @@ import (
 
 // A dialer opens connections. It does TLS itself, so that the socket sits above it.
 type dialer struct {
-	cfg     Config
-	uri     amqp.URI
-	address string
+	cfg   Config
+	nodes []node
+	first atomic.Int32 // the node to try first: the last that worked, or the one after the last that did not
 }
 
 func newDialer(cfg Config) (*dialer, error) {
-	uri, err := amqp.ParseURI(cfg.URL)
-	// The library's error quotes the URL. An @ after the host means that a password spilled over.
-	_, afterScheme, _ := strings.Cut(cfg.URL, "://")
-	if hostEnd := strings.IndexAny(afterScheme, "/?#"); err != nil || hostEnd >= 0 && !strings.Contains(afterScheme[:hostEnd], "@") && strings.Contains(afterScheme, "@") {
-		return nil, errors.New("the broker URL is not valid: expected amqp://USER:PASSWORD@HOST:PORT/VHOST, or amqps://, with special characters percent-encoded")
+	nodes, err := parseNodes(cfg.URL)
+	if err != nil {
+		return nil, err
 	}
-	if cfg.TLS != nil && uri.Scheme != "amqps" {
-		return nil, errors.New("TLS settings need an amqps:// broker URL")
+	for _, n := range nodes {
+		if cfg.TLS != nil && n.uri.Scheme != "amqps" {
+			return nil, errors.New("TLS settings need an amqps:// broker URL")
+		}
+		_, tlsErr := n.tlsConfig(cfg.TLS)
+		_, loginErr := n.logins(nil)
+		if err := cmp.Or(tlsErr, loginErr); err != nil {
+			return nil, err
+		}
 	}
 	if cfg.Dial == nil {
 		cfg.Dial = (&net.Dialer{}).DialContext
 	}
-	d := &dialer{cfg: cfg, uri: uri, address: net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port))}
-	_, tlsErr := d.tlsConfig()
-	_, saslErr := d.sasl()
-	return d, cmp.Or(tlsErr, saslErr)
-}
-
-// tlsConfig reads the certificate files anew, so that a reconnection picks up renewed ones.
-func (d *dialer) tlsConfig() (*tls.Config, error) {
-	if d.uri.Scheme != "amqps" {
-		return nil, nil
-	}
-	if d.cfg.TLS != nil {
-		cfg := d.cfg.TLS.Clone()
-		cfg.ServerName = cmp.Or(cfg.ServerName, d.uri.Host)
-		return cfg, nil
-	}
-	cfg := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: cmp.Or(d.uri.ServerName, d.uri.Host)}
-	if d.uri.CACertFile != "" {
-		pem, err := os.ReadFile(d.uri.CACertFile)
-		if err != nil {
-			return nil, fmt.Errorf("the broker URL's cacertfile: %w", err)
-		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("the broker URL's cacertfile %s holds no PEM certificate", d.uri.CACertFile)
-		}
-	}
-	if d.uri.CertFile != "" || d.uri.KeyFile != "" {
-		cert, err := tls.LoadX509KeyPair(d.uri.CertFile, d.uri.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("the broker URL's certfile and keyfile: %w", err)
-		}
-		cfg.Certificates = []tls.Certificate{cert}
-	}
-	return cfg, nil
-}
-
-func (d *dialer) sasl() (all []amqp.Authentication, err error) {
-	for _, name := range d.uri.AuthMechanism {
-		switch strings.ToLower(name) {
-		case "plain":
-			all = append(all, d.uri.PlainAuth())
-		case "amqplain":
-			all = append(all, d.uri.AMQPlainAuth())
-		case "external":
-			all = append(all, &amqp.ExternalAuth{})
-		default:
-			return nil, fmt.Errorf("the broker URL's auth_mechanism is %q; it must be plain, amqplain or external", name)
-		}
-	}
-	if all == nil {
-		all = append(all, d.uri.PlainAuth())
-	}
-	return all, nil
+	return &dialer{cfg: cfg, nodes: nodes}, nil
 }
 
 // A connection keeps its socket, because closing that is the only way to end some of the library's calls.
@@ -99,73 +49,125 @@ type connection struct {
 	alarm  atomic.Pointer[string] // why the broker has blocked the connection
 }
 
-func (d *dialer) dial(ctx context.Context) (conn *connection, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("connecting to RabbitMQ at %s: %w", d.address, err)
+// dial connects to the first node that works.
+func (d *dialer) dial(ctx context.Context) (*connection, error) {
+	var failures []error
+	first := int(d.first.Load())
+	for i := range d.nodes {
+		at := (first + i) % len(d.nodes)
+		conn, err := d.dialNode(ctx, &d.nodes[at])
+		if err == nil {
+			d.first.Store(int32(at))
+			return conn, nil
 		}
-	}()
-	timeout := cmp.Or(time.Duration(d.uri.ConnectionTimeout)*time.Millisecond, 10*time.Second)
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errSilent)
-	defer cancel()
-	secure, tlsErr := d.tlsConfig()
-	sasl, saslErr := d.sasl()
-	if err := cmp.Or(tlsErr, saslErr); err != nil {
-		return nil, err
-	}
-	raw, err := d.cfg.Dial(ctx, "tcp", d.address)
-	if err != nil {
-		return nil, err
-	}
-	stream := raw
-	if secure != nil {
-		client := tls.Client(raw, secure)
-		if err := client.HandshakeContext(ctx); err != nil {
-			_ = raw.Close()
+		err = fmt.Errorf("connecting to RabbitMQ at %s: %w", d.nodes[at].address, err)
+		if errors.Is(err, ErrLogin) { // every node of a cluster would say the same
 			return nil, err
 		}
-		stream = client
+		d.first.Store(int32((at + 1) % len(d.nodes)))
+		failures = append(failures, err)
+		if ctx.Err() != nil {
+			break
+		}
 	}
-	conn = &connection{socket: newSocket(stream, raw)}
-	keep := context.AfterFunc(ctx, func() { _ = conn.socket.Close() })
+	return nil, errors.Join(failures...)
+}
+
+func (d *dialer) timeout(n *node) time.Duration {
+	switch {
+	case n.uri.ConnectionTimeout > 0:
+		return time.Duration(n.uri.ConnectionTimeout) * time.Millisecond
+	case len(d.nodes) > 1:
+		return 2 * time.Second
+	}
+	return 10 * time.Second
+}
+
+func (d *dialer) dialNode(ctx context.Context, n *node) (*connection, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, d.timeout(n), errSilent)
+	defer cancel()
 	properties := amqp.NewConnectionProperties()
 	host, _ := os.Hostname()
 	properties.SetClientConnectionName(fmt.Sprintf("lateack %s:%d", host, os.Getpid()))
+	logins, err := n.logins(properties)
+	if err != nil {
+		return nil, err
+	}
+	conn := &connection{}
+	conn.socket, err = d.openSocket(ctx, n)
+	if err != nil {
+		return nil, err
+	}
+
+	keepOpen := context.AfterFunc(ctx, func() { _ = conn.socket.Close() })
 	conn.Connection, err = amqp.Open(conn.socket, amqp.Config{
-		SASL: sasl, Vhost: d.uri.Vhost, ChannelMax: d.uri.ChannelMax, FrameSize: frameSize,
-		Heartbeat: d.heartbeat(), Locale: "en_US", Properties: properties,
+		SASL: logins, Vhost: n.uri.Vhost, ChannelMax: n.uri.ChannelMax, FrameSize: frameSize,
+		Heartbeat: n.heartbeat, Locale: "en_US", Properties: properties,
 	})
-	if !keep() {
+	switch {
+	case !keepOpen():
 		err = context.Cause(ctx)
-	} else if e, ok := errors.AsType[*amqp.Error](err); ok && !e.Server && e.Code == amqp.AccessRefused {
-		// The library says so for any loss of the connection at this point, so it is worth another try.
-		err = fmt.Errorf("the broker hung up during login: %v", err) // wrapped, it would count as final
+	case err != nil:
+		err = explainHandshake(err)
+	default:
+		err = conn.checkVersion()
 	}
 	if err != nil {
 		_ = conn.socket.Close()
 		return nil, err
 	}
 	conn.socket.guard.limit.Store(int64(conn.headerRoom()))
-	blocks := conn.NotifyBlocked(make(chan amqp.Blocking, 1))
-	go func() { // ends with the connection
-		for b := range blocks {
-			if conn.alarm.Store(nil); b.Active {
-				conn.alarm.Store(&b.Reason)
-			}
-		}
-	}()
+	go conn.followAlarms(conn.NotifyBlocked(make(chan amqp.Blocking, 1)))
 	return conn, nil
 }
 
-func (d *dialer) heartbeat() time.Duration {
-	_, query, _ := strings.Cut(d.cfg.URL, "?")
-	for option := range strings.SplitSeq(query, "&") {
-		if value, ok := strings.CutPrefix(option, "heartbeat="); ok {
-			seconds, _ := strconv.Atoi(value) // ParseURI has checked it
-			return time.Duration(seconds) * time.Second
+func (d *dialer) openSocket(ctx context.Context, n *node) (*socket, error) {
+	secure, err := n.tlsConfig(d.cfg.TLS)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := d.cfg.Dial(ctx, "tcp", n.address)
+	if err != nil {
+		return nil, err
+	}
+	if secure == nil {
+		return newSocket(raw, raw), nil
+	}
+	stream := tls.Client(raw, secure)
+	if err := stream.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	return newSocket(stream, raw), nil
+}
+
+// explainHandshake tells the broker's refusal of a login from a connection that was lost during one.
+func explainHandshake(err error) error {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	switch {
+	case !ok:
+		return err
+	case errors.Is(err, amqp.ErrSASL):
+		return fmt.Errorf("%w: it does not offer the URL's auth_mechanism", ErrLogin)
+	case !refusal.Server: // the library calls any loss at this point a refusal
+		return fmt.Errorf("the broker hung up during login: %v", err)
+	case refusal.Code == amqp.AccessRefused:
+		return fmt.Errorf("%w; check the user name and password: %w", ErrLogin, err)
+	case refusal.Code == amqp.NotAllowed && !isLimit(refusal):
+		return fmt.Errorf("%w; check the virtual host, and the user's permissions there: %w", ErrLogin, err)
+	}
+	return err
+}
+
+// followAlarms ends with the connection.
+func (c *connection) followAlarms(alarms <-chan amqp.Blocking) {
+	for alarm := range alarms {
+		if alarm.Active {
+			c.alarm.Store(&alarm.Reason)
+		} else {
+			c.alarm.Store(nil)
 		}
 	}
-	return 5 * time.Second
 }
 
 const frameSize = 128 << 10

@@ -82,7 +82,7 @@ func (c *Client) Connect(ctx context.Context) error {
 
 // currentSender returns an acquired sender.
 func (c *Client) currentSender(ctx context.Context) (s *sender, err error) {
-	err = c.use(ctx, &c.publish, func(conn *connection) error {
+	err = c.use(ctx, c.publish, func(conn *connection) error {
 		if reason := conn.alarm.Load(); reason != nil {
 			return fmt.Errorf("the broker has blocked publishing: %s", *reason)
 		}
@@ -229,7 +229,7 @@ func (c *Client) publishTogether(ctx context.Context, patience time.Duration, me
 			errs[i] = fmt.Errorf("%w: no queue is bound to the exchange %s for the routing key %q", ErrUnroutable, p.exchange, p.key)
 		} else {
 			c.known.Delete(destination{queue: p.key})
-			errs[i] = fmt.Errorf("the queue %s has been deleted", p.key)
+			errs[i] = fmt.Errorf("the queue %s does not exist, or has just been deleted", p.key)
 		}
 	}
 	return errs

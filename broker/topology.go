@@ -50,6 +50,8 @@ func delayQueue(queue string, delay time.Duration) (string, time.Duration) {
 	return fmt.Sprintf("%s.retry.%ds", queue, rung/time.Second), rung
 }
 
+var errMayNotLook = errors.New("cannot ask about the queue")
+
 // Backlog returns how many messages are ready in a queue, not counting unacked ones, or ErrNoQueue.
 func (c *Client) Backlog(ctx context.Context, queue string) (int, error) {
 	q, err := ask(ctx, c, func(ch *amqp.Channel) (amqp.Queue, error) {
@@ -57,6 +59,9 @@ func (c *Client) Backlog(ctx context.Context, queue string) (int, error) {
 	})
 	if code(err) == amqp.NotFound {
 		return 0, fmt.Errorf("%w: %s", ErrNoQueue, queue)
+	}
+	if Denied(err) {
+		return 0, fmt.Errorf("%w: %w", errMayNotLook, err)
 	}
 	return q.Messages, err
 }
@@ -73,14 +78,28 @@ func (c *Client) Declare(ctx context.Context, queue string) error {
 	if _, err := c.Backlog(ctx, queue); !errors.Is(err, ErrNoQueue) {
 		return err
 	}
-	err := c.declare(ctx, DeadQueue(queue), quorum())
-	if err == nil || code(err) == amqp.PreconditionFailed {
-		err = c.declare(ctx, queue, forwardingTo(DeadQueue(queue)))
+	if err := c.declareUnlessExists(ctx, DeadQueue(queue), true, quorum()); err != nil {
+		return err
 	}
-	if code(err) == amqp.PreconditionFailed { // someone else was quicker
-		return nil
+	return c.declareUnlessExists(ctx, queue, true, forwardingTo(DeadQueue(queue)))
+}
+
+// declareUnlessExists takes a refusal for success if the queue is there all the same:
+// someone else was quicker, or has declared it for a user who may not.
+func (c *Client) declareUnlessExists(ctx context.Context, queue string, durable bool, args amqp.Table) error {
+	err := c.do(ctx, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(queue, durable, false, false, false, args)
+		return err
+	})
+	if code(err) == amqp.PreconditionFailed || Denied(err) {
+		if _, missing := c.Backlog(ctx, queue); missing == nil {
+			return nil
+		}
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("declaring the queue %s: %w", queue, err)
+	}
+	return nil
 }
 
 // Exchange describes an exchange, for when it has to be declared.
@@ -135,7 +154,8 @@ func (c *Client) route(ctx context.Context, m *Message) (exchange, key string, e
 		}
 	}
 	if _, ok := c.known.Load(to); !ok {
-		if err := prepare(); err != nil {
+		// RabbitMQ 4.2 does not tell a user who may only publish whether a queue exists. If it does not, the message is returned.
+		if err := prepare(); err != nil && !(m.Delay == 0 && errors.Is(err, errMayNotLook)) {
 			return "", "", err
 		}
 		c.known.Store(to, true)
@@ -151,8 +171,5 @@ func (c *Client) DeclareAs(ctx context.Context, queue string, durable bool, args
 	if _, err := c.Backlog(ctx, queue); !errors.Is(err, ErrNoQueue) {
 		return err
 	}
-	return c.do(ctx, func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(queue, durable, false, false, false, args)
-		return err
-	})
+	return c.declareUnlessExists(ctx, queue, durable, args)
 }

@@ -60,7 +60,7 @@ func (s servers) run(ctx context.Context, cfg lateack.Config, w *site) error {
 		return err
 	}
 	defer flush()
-	if w.address != "" {
+	if w.isWanted() {
 		if err := telemetry.Metrics(&cfg.Trace, w.registry); err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ func (s servers) run(ctx context.Context, cfg lateack.Config, w *site) error {
 	if err != nil {
 		return usageError{err}
 	}
-	if w.address != "" {
+	if w.isWanted() {
 		l, err := s.openLedger()
 		if err != nil {
 			return err
@@ -130,35 +130,6 @@ func configFlag(c *cobra.Command, own lateack.Config) func() (lateack.Config, er
 		own.BodyBudget = cmp.Or(file.BodyBudget, own.BodyBudget)
 		return own, nil
 	}
-}
-
-func checkCommand(s servers) *cobra.Command {
-	c := &cobra.Command{
-		Use:     "check",
-		Short:   "Check the configuration without connecting to anything",
-		Example: "  consumer check --config lateack.yaml",
-		Args:    noArgs,
-	}
-	load, p := configFlag(c, s.Config), newPrinter(c)
-	c.RunE = func(*cobra.Command, []string) error {
-		cfg, err := load()
-		if err != nil {
-			return err
-		}
-		// A check must work where there are no servers. NewConsumer does not connect.
-		cfg.BrokerURL = cmp.Or(cfg.BrokerURL, "amqp://localhost")
-		cfg.DatabaseURL = cmp.Or(cfg.DatabaseURL, "postgres://localhost")
-		if _, err := lateack.NewConsumer(cfg); err != nil {
-			return usageError{err}
-		}
-		for _, q := range cfg.Queues {
-			p.print(map[string]any{"queue": q.Name, "pipelines": len(q.Pipelines)}, func() {
-				p.row("ok", q.Name, count(len(q.Pipelines), "pipeline"))
-			})
-		}
-		return p.flush()
-	}
-	return c
 }
 
 func migrateCommand(s servers) *cobra.Command {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -35,17 +36,25 @@ func serversOf(cfg lateack.Config) servers {
 }
 
 func (s servers) openLedger() (*ledger.Ledger, error) {
-	url := s.DatabaseURL
-	if url == "" && s.Pool != nil {
-		url = s.Pool.Config().ConnString()
-	} else if url == "" {
+	if s.DatabaseURL == "" && s.Pool == nil {
 		return nil, errNoDatabase
 	}
-	l, err := ledger.Open(url)
+	l, err := ledger.OpenWith(ledger.Database{URL: s.DatabaseURL, Pool: s.Pool, Dial: s.Dial})
 	if err != nil {
 		return nil, usagef("DATABASE_URL: %w", err)
 	}
 	return l, nil
+}
+
+func (s servers) openBroker() (*broker.Client, error) {
+	if s.BrokerURL == "" {
+		return nil, errNoBroker
+	}
+	client, err := broker.New(broker.Config{URL: s.BrokerURL, TLS: s.BrokerTLS, Dial: s.Dial})
+	if err != nil {
+		return nil, usagef("AMQP_URL: %w", err)
+	}
+	return client, nil
 }
 
 // withLedger makes the body of a command that needs the ledger. Only the first

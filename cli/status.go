@@ -84,12 +84,9 @@ If the broker is away, status prints the ledger's figures and exits 1.`,
 }
 
 func (s servers) countReady(ctx context.Context, queues []queueStatus) error {
-	if s.BrokerURL == "" {
-		return errNoBroker
-	}
-	client, err := broker.New(broker.Config{URL: s.BrokerURL, TLS: s.BrokerTLS, Dial: s.Dial})
+	client, err := s.openBroker()
 	if err != nil {
-		return usagef("AMQP_URL: %w", err)
+		return err
 	}
 	defer client.Close()
 	for i, q := range queues {

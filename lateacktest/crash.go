@@ -67,7 +67,7 @@ func (test CrashTest) run(t *testing.T, n int, crashed *sync.WaitGroup) []string
 	publisher, err := lateack.NewPublisher(lateack.PublisherConfig{BrokerURL: cfg.BrokerURL, BrokerTLS: cfg.BrokerTLS, Dial: cfg.Dial})
 	must(t, err)
 	defer publisher.Close()
-	book, err := ledger.Open(cfg.DatabaseURL)
+	book, err := ledger.OpenWith(ledger.Database{URL: cfg.DatabaseURL, Dial: cfg.Dial})
 	must(t, err)
 	defer book.Close()
 	await(ctx, t, "the consumer to start", func() bool { return first.consumer.Ready() == nil })
@@ -83,6 +83,14 @@ func (test CrashTest) run(t *testing.T, n int, crashed *sync.WaitGroup) []string
 		cast, err = book.Get(ctx, m.Queue, id)
 		return err == nil && test.settled(ctx, book, cast) && current.hasAcked()
 	})
+	// The ack of the last delivery may be yet to come, and may be the point to crash at.
+	if current == first {
+		first.stop(crashed)
+		if first.isCut() {
+			current = test.start(t, id, -1)
+			await(ctx, t, "the delivery to be acknowledged", current.hasAcked)
+		}
+	}
 	if n >= 0 && !first.isCut() {
 		t.Fatal("this run did not reach the point: the pipeline should take the same path each time")
 	}
@@ -178,7 +186,8 @@ func (v *victim) reach(point string, ack bool, crashAt int) {
 		}
 		v.consumer.Abort()
 	}
-	v.points, v.acked = append(v.points, fmt.Sprintf("%d %s", len(v.points)+1, point)), ack && !v.cut
+	v.points = append(v.points, fmt.Sprintf("%d %s", len(v.points)+1, point))
+	v.acked = (v.acked || ack) && !v.cut
 }
 
 func (v *victim) isCut() bool {

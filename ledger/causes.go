@@ -30,7 +30,7 @@ type Cause struct {
 func (l *Ledger) Causes(ctx context.Context, f Filter) ([]Cause, error) {
 	f.State = Dead
 	statement, args := f.query("causes")
-	rows, _ := l.pool.Query(ctx, statement, pgx.QueryExecModeExec, args)
+	rows, _ := l.pool.Query(ctx, statement, planAfresh, args)
 	causes, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Cause])
 	return causes, explain(err)
 }

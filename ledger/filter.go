@@ -28,6 +28,9 @@ type Filter struct {
 	Whole bool
 }
 
+// planAfresh has Postgres plan a statement for its values each time, since no one plan suits every filter.
+const planAfresh = pgx.QueryExecModeCacheDescribe
+
 // query returns a statement of inspect.sql with the filter's condition and order
 // filled in, and its arguments. extra is further conditions on the cast c.
 func (f Filter) query(statement string, extra ...string) (string, pgx.NamedArgs) {

@@ -20,6 +20,7 @@ func (s *Session) heartbeat(ctx context.Context) {
 		if errors.Is(err, ErrNewerSchema) {
 			s.cfg.OnNewerSchema(err)
 		}
+		s.dropIdleConnections()
 		if s.health.failed() > s.cfg.Lease {
 			// Others may still reach Postgres, so leave them the work that has not started.
 			s.cfg.OnPause(s.queues)
@@ -95,7 +96,7 @@ func (c *beatConn) beat(life context.Context) error {
 	}
 	var paused []string
 	var cancelled []int64
-	removed := false
+	var dead []int64
 	b := newBatch()
 	b.Queue(sql("schema_version")).QueryRow(func(row pgx.Row) error {
 		_, err := schemaVersion(row)
@@ -103,7 +104,8 @@ func (c *beatConn) beat(life context.Context) error {
 	})
 	s.queueRenewLease(b, c.locked)
 	if s.mayPresumeOthersDead() {
-		forEachRow(b.Queue(sql("remove_dead_consumers"), s.id), []any{nil}, func() { removed = true })
+		var id int64
+		forEachRow(b.Queue(sql("remove_dead_consumers"), s.id), []any{&id}, func() { dead = append(dead, id) })
 	}
 	scanInto(b.Queue(sql("read_orders"), s.id, s.cfg.Broker), &paused, &cancelled, &c.relaysFirst)
 	if err := c.commitWithCount(ctx, b); err != nil {
@@ -116,8 +118,8 @@ func (c *beatConn) beat(life context.Context) error {
 			claim.interrupt(ErrCancelled)
 		}
 	}
-	if removed {
-		s.running.Go(func() { _ = s.reconcileClaims(life) }) // if this fails, the sweep does it and logs why
+	if len(dead) > 0 {
+		s.running.Go(func() { s.takeOverFrom(life, dead) })
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ func (l *Ledger) List(ctx context.Context, f Filter) iter.Seq2[Cast, error] {
 	return func(yield func(Cast, error) bool) {
 		statement, args := f.query("list")
 		ctx, cancel := context.WithCancel(ctx)
-		rows, _ := l.pool.Query(ctx, statement, pgx.QueryExecModeExec, args)
+		rows, _ := l.pool.Query(ctx, statement, planAfresh, args)
 		defer rows.Close()
 		defer cancel() // first, or Close would read every row that the caller did not want
 		for rows.Next() {

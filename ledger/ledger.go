@@ -12,8 +12,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -42,80 +40,29 @@ func (s State) Ended() bool { return s == Done || s == Failed || s == Cancelled 
 type Ledger struct{ pool *pgxpool.Pool }
 
 // Open returns the ledger at a Postgres URL. It connects on first use.
-func Open(url string) (*Ledger, error) {
-	cfg, err := parseURL(url)
+func Open(url string) (*Ledger, error) { return OpenWith(Database{URL: url}) }
+
+// OpenWith is [Open] for a database that is reached as a lateack.Config says.
+func OpenWith(db Database) (*Ledger, error) {
+	cfg, err := db.poolConfig()
 	if err != nil {
 		return nil, err
 	}
-	cfg.AfterConnect = refuseNewerSchema
+	ownHook := cfg.AfterConnect
+	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		if ownHook != nil {
+			if err := ownHook(ctx, conn); err != nil {
+				return err
+			}
+		}
+		return refuseNewerSchema(ctx, conn)
+	}
 	pool, err := newPool(cfg, "lateack", 4)
 	return &Ledger{pool}, err
 }
 
 // Close closes the connections.
 func (l *Ledger) Close() { l.pool.Close() }
-
-func parseURL(url string) (*pgxpool.Config, error) {
-	cfg, err := pgxpool.ParseConfig(url)
-	if err == nil {
-		return cfg, nil
-	}
-	// pgx redacts what it takes for the password, which in a malformed URL may be only part of it.
-	return nil, errors.New("the database URL is not valid: expected postgres://USER:PASSWORD@HOST:PORT/DATABASE " +
-		"with special characters percent-encoded, valid options, and readable certificate files")
-}
-
-const connectTimeout = 10 * time.Second
-
-// newPool returns a pool that works through a transaction pooler too.
-func newPool(cfg *pgxpool.Config, name string, size int32) (*pgxpool.Pool, error) {
-	cfg = cfg.Copy()
-	cfg.MaxConns = size
-	cfg.MinConns = 0
-	cfg.MinIdleConns = 0
-	cfg.PingTimeout = connectTimeout / 2
-	cfg.ConnConfig.RuntimeParams["application_name"] = name
-	if cfg.ConnConfig.ConnectTimeout == 0 {
-		cfg.ConnConfig.ConnectTimeout = connectTimeout
-	}
-	var mode atomic.Int32 // a pgx.QueryExecMode, once known
-	before := cfg.BeforeConnect
-	cfg.BeforeConnect = func(ctx context.Context, c *pgx.ConnConfig) error {
-		if before != nil {
-			if err := before(ctx, c); err != nil {
-				return err
-			}
-		}
-		if mode.Load() == 0 {
-			ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-			defer cancel()
-			conn, err := pgx.ConnectConfig(ctx, c)
-			if err != nil {
-				return err
-			}
-			defer conn.Close(ctx)
-			direct, err := isDirect(ctx, conn)
-			if err != nil {
-				return err
-			}
-			if direct {
-				mode.Store(int32(pgx.QueryExecModeCacheStatement))
-			} else {
-				mode.Store(int32(pgx.QueryExecModeCacheDescribe))
-			}
-		}
-		c.DefaultQueryExecMode = pgx.QueryExecMode(mode.Load())
-		return nil
-	}
-	return pgxpool.NewWithConfig(context.Background(), cfg)
-}
-
-// isDirect reports whether conn has a server session to itself. A pooler makes
-// up the process id that it gives its clients.
-func isDirect(ctx context.Context, conn *pgx.Conn) (direct bool, err error) {
-	err = conn.QueryRow(ctx, `select pg_backend_pid() = $1::bigint`, pgx.QueryExecModeExec, int64(conn.PgConn().PID())).Scan(&direct)
-	return direct, err
-}
 
 func sqlState(err error) string {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
@@ -135,10 +82,12 @@ func refused(err error) bool {
 	return class == "22" || class == "23" || class == "54"
 }
 
+const diskFull = "53100"
+
 // unavailable reports a server that is stopping, read-only or out of space.
 func unavailable(err error) bool {
 	code := sqlState(err)
-	return code[:2] == "08" || code[:3] == "57P" || code == "25006" || code == "53100" || code == "53300"
+	return code[:2] == "08" || code[:3] == "57P" || code == "25006" || code == diskFull || code == "53300"
 }
 
 // explain adds what to do about a database that has no ledger.

@@ -1,10 +1,12 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -51,8 +53,12 @@ var migrationLockWaits = []time.Duration{500 * time.Millisecond, 500 * time.Mill
 
 // Migrate applies the migrations that the database lacks, and returns how many.
 // Any number of processes may call it at once. With none to apply, it needs no
-// right to create anything.
+// right to create anything. It refuses a server that the ledger cannot work on.
 func (l *Ledger) Migrate(ctx context.Context) (applied int, err error) {
+	server, err := readServer(ctx, l.pool)
+	if err := cmp.Or(err, server.unsupported()); err != nil {
+		return 0, err
+	}
 	for _, lockWait := range migrationLockWaits {
 		err = pgx.BeginTxFunc(ctx, l.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
 			applied, err = applyMigrations(ctx, tx, lockWait)
@@ -69,27 +75,47 @@ func (l *Ledger) Migrate(ctx context.Context) (applied int, err error) {
 }
 
 func applyMigrations(ctx context.Context, tx pgx.Tx, lockWait time.Duration) (applied int, err error) {
-	if _, err := tx.Exec(ctx, sql("lock_migrations")); err != nil {
+	b := &pgx.Batch{}
+	b.Queue(sql("lift_timeouts"))
+	b.Queue(sql("lock_migrations"))
+	b.Queue(sql("prepare_migration"), lockWait.String())
+	if err := tx.SendBatch(ctx, b).Close(); err != nil {
 		return 0, err
 	}
-	var hasLedger bool
-	if err := tx.QueryRow(ctx, sql("prepare_migration"), lockWait.String()).Scan(&hasLedger, nil); err != nil {
+	lacking, hasSchema, err := lackingMigrations(ctx, tx)
+	if err != nil {
 		return 0, err
 	}
-	version := 0
-	if hasLedger {
-		version, err = schemaVersion(tx.QueryRow(ctx, sql("schema_version")))
-		if err != nil {
-			return 0, err
-		}
-	}
-	files := migrationFiles()
-	lacking := files[min(version, len(files)):]
 	for _, name := range lacking {
-		text, _ := migrations.FS.ReadFile(name) // embedded, so it cannot fail
-		if _, err := tx.Exec(ctx, string(text)); err != nil {
+		file, _ := migrations.FS.ReadFile(name) // embedded, so it cannot fail
+		text := string(file)
+		// An administrator may have made the schema for a role that may not. Postgres asks
+		// for the right to create one before it sees that there is no need.
+		if hasSchema {
+			text = strings.TrimPrefix(text, "create schema if not exists lateack;")
+		}
+		if _, err := tx.Exec(ctx, text); err != nil {
 			return 0, fmt.Errorf("migration %s: %w", name, err)
 		}
 	}
 	return len(lacking), nil
+}
+
+// A querier is a pool, a connection or a transaction.
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+func lackingMigrations(ctx context.Context, db querier) (files []string, hasSchema bool, err error) {
+	var hasLedger bool
+	if err := db.QueryRow(ctx, sql("find_ledger")).Scan(&hasSchema, &hasLedger); err != nil {
+		return nil, false, err
+	}
+	version := 0
+	if hasLedger {
+		version, err = schemaVersion(db.QueryRow(ctx, sql("schema_version")))
+	}
+	files = migrationFiles()
+	return files[min(version, len(files)):], hasSchema, err
 }

@@ -118,7 +118,7 @@ func (l *Ledger) changeMatching(ctx context.Context, f Filter, queueChange chang
 // find returns the casts that match a filter and any extra conditions.
 func (l *Ledger) find(ctx context.Context, f Filter, extra ...string) ([]ref, error) {
 	statement, args := f.query("find", extra...)
-	rows, _ := l.pool.Query(ctx, statement, pgx.QueryExecModeExec, args)
+	rows, _ := l.pool.Query(ctx, statement, planAfresh, args)
 	casts, err := pgx.CollectRows(rows, pgx.RowToStructByPos[ref])
 	return casts, explain(err)
 }

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -60,6 +61,10 @@ type Outgoing struct {
 // OutboxReady signals when the outbox may have new rows, and at least every second.
 func (s *Session) OutboxReady() <-chan struct{} { return s.outboxReady }
 
+// ErrUnpublishable is for Relay's publish to wrap, if the broker will never take a
+// message. If that is a cast of a queue that the ledger serves, it resumes from there.
+var ErrUnpublishable = errors.New("it cannot be published")
+
 // Relay passes a batch of due rows to publish, which returns an error or nil for
 // each, and deletes those that were published. The others come again, with
 // backoff. It returns how long until more is known to be due.
@@ -69,15 +74,24 @@ func (s *Session) Relay(ctx context.Context, publish func([]Outgoing) []error) (
 		return taken.nextDue, err
 	}
 	finished := taken.unwanted
+	var unpublishable []int64
 	for i, err := range publish(taken.rows) {
 		if err == nil {
 			finished = append(finished, taken.serials[i])
+		}
+		if errors.Is(err, ErrUnpublishable) {
+			unpublishable = append(unpublishable, taken.serials[i])
 		}
 	}
 	// Even at shutdown this gets a moment, or what was published would be published again.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second+s.beatInterval())
 	defer cancel()
-	return 0, s.chore(ctx, func(b *pgx.Batch) { b.Queue(sql("delete_sent"), finished) })
+	return 0, s.chore(ctx, func(b *pgx.Batch) {
+		b.Queue(sql("delete_sent"), finished)
+		if len(unpublishable) > 0 {
+			b.Queue(sql("resume_unpublishable"), unpublishable)
+		}
+	})
 }
 
 // An outboxBatch is the rows that one round of relaying has taken.

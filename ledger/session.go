@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -96,17 +97,10 @@ func NewSession(cfg SessionConfig) (*Session, error) {
 		claims:      map[int64]*Claim{},
 		stalls:      map[string]string{},
 	}
-	if cfg.URL == "" && cfg.Pool != nil {
-		s.conn = cfg.Pool.Config()
-	} else {
-		var err error
-		s.conn, err = parseURL(cfg.URL)
-		if err != nil {
-			return nil, err
-		}
-	}
-	if cfg.Dial != nil {
-		s.conn.ConnConfig.DialFunc = cfg.Dial
+	var err error
+	s.conn, err = Database{URL: cfg.URL, Pool: cfg.Pool, Dial: cfg.Dial}.poolConfig()
+	if err != nil {
+		return nil, err
 	}
 	for name, q := range cfg.Queues {
 		s.queues = append(s.queues, name)
@@ -138,7 +132,8 @@ func newToken() int64 { return rand.Int64() | 1 }
 func (s *Session) tag() string { return fmt.Sprint("lateack ", s.id) }
 
 // Start migrates the database and returns once other consumers can see this one
-// alive. It waits for Postgres until ctx ends. Call Close whatever it returns.
+// alive. It waits for Postgres until ctx ends, but returns at once if that refuses it, as
+// for a wrong password or a missing right. Call Close whatever it returns.
 func (s *Session) Start(ctx context.Context) error {
 	if err := s.openPools(); err != nil {
 		return err
@@ -150,7 +145,7 @@ func (s *Session) Start(ctx context.Context) error {
 		}
 		s.health.failed()
 		s.chores.Reset() // a demoted primary would stay in the pool
-		if errors.Is(err, ErrNewerSchema) || errors.Is(err, errOtherVirtualHost) || !s.away.Wait(ctx, err) {
+		if refusesToStart(err) || !s.away.Wait(ctx, err) {
 			return err
 		}
 	}
@@ -167,7 +162,7 @@ func (s *Session) Start(ctx context.Context) error {
 }
 
 func (s *Session) register(ctx context.Context) error {
-	probe, cancel := context.WithTimeout(ctx, connectTimeout)
+	probe, cancel := context.WithTimeout(ctx, timeToTryEveryHost(s.conn.ConnConfig))
 	defer cancel()
 	if err := s.chores.Ping(probe); err != nil {
 		return err
@@ -180,6 +175,9 @@ func (s *Session) register(ctx context.Context) error {
 	}
 	if applied > 0 {
 		s.cfg.Logger.Info("migrated the ledger", zap.Int("migrations", applied))
+	}
+	if err := s.checkServer(ctx); err != nil {
+		return err
 	}
 	if err := s.checkVirtualHost(ctx); err != nil {
 		return err
@@ -217,6 +215,19 @@ func (s *Session) openPools() (err error) {
 	return err
 }
 
+// dropIdleConnections is for when the heartbeat's connection has failed. Whatever ended
+// that has probably ended the others, and each would take a timeout to find out.
+func (s *Session) dropIdleConnections() {
+	for _, pool := range s.ownPools() {
+		pool.Reset()
+	}
+}
+
+func (s *Session) ownPools() []*pgxpool.Pool {
+	pools := []*pgxpool.Pool{s.chores, s.writers, s.beats, s.stages}
+	return slices.DeleteFunc(pools, func(pool *pgxpool.Pool) bool { return pool == nil || pool == s.cfg.Pool })
+}
+
 // Close gives up whatever the session still holds, so that it does not count as
 // a crash, and closes its connections. It takes a few seconds at most.
 func (s *Session) Close() {
@@ -232,10 +243,8 @@ func (s *Session) Close() {
 	}
 	// A pool waits for a handler that keeps its connection, and for a silent server.
 	var pools sync.WaitGroup
-	for _, pool := range []*pgxpool.Pool{s.chores, s.writers, s.beats, s.stages} {
-		if pool != nil && pool != s.cfg.Pool {
-			pools.Go(pool.Close)
-		}
+	for _, pool := range s.ownPools() {
+		pools.Go(pool.Close)
 	}
 	closed := make(chan struct{})
 	go func() {

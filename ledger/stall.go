@@ -26,7 +26,10 @@ func (s *Session) noteFailure(err error) {
 func (s *Session) Obstacle(ctx context.Context, stalledFor time.Duration) string {
 	var lock string
 	// If this fails too, the failure of a write says more.
-	_ = s.chore(ctx, func(b *pgx.Batch) { scanInto(b.Queue(sql("find_lock_wait"), s.tag()+" ", stalledFor/2), &lock) })
+	_ = s.chore(ctx, func(b *pgx.Batch) {
+		b.Queue(sql("use_login_role"))
+		scanInto(b.Queue(sql("find_lock_wait"), s.tag()+" ", stalledFor/2), &lock)
+	})
 	last := s.lastFailure.Load()
 	pool := s.stages.Stat()
 	switch {

@@ -23,6 +23,25 @@ type QueueStatus struct {
 	// Suspects counts the casts that have been running at two or more deaths of their
 	// consumers, and have been neither cleared nor quarantined yet.
 	Suspects int `json:"suspects"`
+	// DueByMessage counts the casts that are due, and should have a message that is ready on the broker or on its way.
+	DueByMessage int `json:"due_by_message"`
+	// DueInLedger counts the work that is due and that the broker knows nothing of: casts to resume, and messages to relay.
+	DueInLedger int `json:"due_in_ledger"`
+}
+
+// Runnable is how much work consumers of the queue have, or could start now, given the
+// messages that are ready on the broker. It is 0 while the queue is paused.
+func (q QueueStatus) Runnable(ready int) int {
+	if q.Paused {
+		return 0
+	}
+	running := 0
+	for _, n := range q.Counts {
+		if n.State == Running {
+			running += n.Casts
+		}
+	}
+	return running + q.DueInLedger + max(ready, q.DueByMessage)
 }
 
 // Count is the casts of one method that are in one state at one stage.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"go.uber.org/zap"
 )
 
 // Reconcile releases the casts of dead consumers, and squares this session's
@@ -73,8 +74,21 @@ func (s *Session) reconcileClaims(ctx context.Context) error {
 		if s.mayPresumeOthersDead() {
 			queueRelease(b, orphaned, 1, "its owner died")
 		}
+		b.Queue(sql("use_login_role"))
 		b.Queue(sql("end_abandoned_writes"), s.tag(), s.timeout())
 	})
+}
+
+// takeOverFrom frees what consumers that have just been found dead were holding.
+func (s *Session) takeOverFrom(ctx context.Context, dead []int64) {
+	err := s.chore(ctx, func(b *pgx.Batch) {
+		b.Queue(sql("use_login_role"))
+		b.Queue(sql("end_transactions_of_dead"), dead)
+	})
+	if err != nil && ctx.Err() == nil {
+		s.cfg.Logger.Warn("could not end a dead consumer's transactions; its locks may hold casts up", zap.Error(err))
+	}
+	_ = s.reconcileClaims(ctx) // if this fails, the sweep does it and logs why
 }
 
 // releaseAll gives up whatever the session still has claimed, so that its exit does not count as a crash.

@@ -103,7 +103,8 @@ func (t *txTry) run(stageCtx, ctx context.Context, stage func(context.Context, p
 
 // beginQuery also names the transaction, so that others can end it, and notes its role for use_ledger_role.
 func (t *txTry) beginQuery() string {
-	return beginSQL + `; select set_config('application_name', '` + t.tag + `', true), set_config('lateack.role', current_setting('role'), true)`
+	return beginSQL + `; select set_config('application_name', '` + t.tag + `', true),
+		set_config('lateack.role', current_setting('role'), true), set_config('client_encoding', 'UTF8', true)`
 }
 
 // commit writes the transition in the stage's transaction, and commits that unless the fence refuses.
@@ -144,9 +145,9 @@ func (t *txTry) commit(ctx context.Context, tx pgx.Tx) error {
 func (t *txTry) settle(ctx context.Context, runErr error) error {
 	s := t.claim.session
 	if t.lostConnection { // the server may not know, and keep the transaction's locks
-		err := s.persist(ctx, 0, func(ctx context.Context) error {
-			_, err := s.chores.Exec(ctx, sql("end_connections"), t.tag)
-			return err
+		err := s.persistBatch(ctx, func(b *pgx.Batch) {
+			b.Queue(sql("use_login_role"))
+			b.Queue(sql("end_connections"), t.tag)
 		})
 		if err != nil {
 			return err
@@ -169,6 +170,9 @@ func (t *txTry) settle(ctx context.Context, runErr error) error {
 func (t *txTry) costsNothing(ctx context.Context, err error) bool {
 	c := t.claim
 	if errors.Is(context.Cause(ctx), ErrRerun) || !t.started && (ctx.Err() != nil || knownOutage(err)) {
+		return true
+	}
+	if t.op != nil && sqlState(err) == diskFull { // the heartbeat needs no new space, so it would not notice
 		return true
 	}
 	interrupted := !t.started || t.lostConnection || t.lostToLock || unavailable(err)

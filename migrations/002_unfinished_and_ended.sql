@@ -446,7 +446,7 @@ $$;
 
 -- A field of an envelope. A header may hold NUL, which Postgres's JSON functions refuse.
 create function lateack.envelope_field(envelope text, field text) returns text language sql immutable as $$
-    select replace(nullif(envelope, ''), '\u0000', '\u0020')::json ->> field
+    select replace(nullif(envelope, ''), E'\\u0000', E'\\u0020')::json ->> field
 $$;
 
 -- Why a dead letter would end, and lose its data, as soon as it was replayed; or null.
@@ -491,10 +491,37 @@ begin
         and lateack.same_message(digest, method, new_digest, meth));
 end $$;
 
--- The same for an application, which has no rights on the tables.
+-- An application may cast if it has been granted usage on the schema. But pg_read_all_data
+-- has that on every schema, and is given to those who must only read.
+create function lateack.check_may_cast() returns void language plpgsql stable as $$
+declare
+    caller oid := (select oid from pg_roles where rolname = coalesce(nullif(current_setting('role'), 'none'), session_user));
+begin
+    if pg_has_role(caller, to_regrole('pg_read_all_data'), 'usage')
+        and not has_table_privilege(caller, 'lateack.unfinished', 'insert')
+        and not exists (
+            select from pg_namespace, aclexplode(nspacl) acl
+            where nspname = 'lateack' and acl.privilege_type = 'USAGE' and (acl.grantee = 0 or pg_has_role(caller, acl.grantee, 'usage')))
+    then
+        raise insufficient_privilege using
+            message = format('permission denied to cast; it takes: grant usage on schema lateack to %s', caller::regrole);
+    end if;
+end $$;
+
+-- Puts a message for an exchange in an application's outbox.
+create function lateack.enqueue_foreign(q text, message_id text, meth text, payload bytea, env text, delay interval)
+returns void language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+    perform lateack.check_may_cast();
+    insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
+    values ('message', q, message_id, meth, payload, env, clock_timestamp() + delay);
+end $$;
+
+-- record_cast for an application, which has no rights on the tables.
 create or replace function lateack.enqueue(q text, cast_id text, meth text, payload bytea, env text, k text, g text, par text, delay interval)
 returns boolean language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
+    perform lateack.check_may_cast();
     return lateack.record_cast(q, cast_id, meth, payload, env, k, g, par, delay, null);
 end $$;
 
@@ -539,6 +566,7 @@ create index unfinished_parent on lateack.unfinished (parent) where parent is no
 create function lateack.move_format_1_endings(batch int) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 begin
+    perform lateack.check_may_cast();
     if not pg_try_advisory_xact_lock(1818326119, 3) then -- another consumer is at it
         return true;
     end if;
@@ -588,11 +616,12 @@ alter table lateack.consumers
     add column stalls jsonb not null default '{}'; -- queue: why its casts cannot advance
 
 -- Whether a consumer may still be running. The lock is probed shared, so that
--- two probes do not take each other for the owner.
+-- two probes do not take each other for the owner. A standby has no locks to probe.
 create or replace function lateack.alive(consumer bigint) returns boolean language sql as $$
     select exists (select from lateack.consumers c where c.id = consumer and (
-        now() < pg_postmaster_start_time() + c.lease
-        or now() < c.beat_at + c.lease and not (c.witnessed and c.format > 1 and pg_try_advisory_xact_lock_shared(c.id))))
+        now() < pg_postmaster_start_time() + c.lease and not pg_is_in_recovery()
+        or now() < c.beat_at + c.lease and not (
+            c.witnessed and c.format > 1 and not pg_is_in_recovery() and pg_try_advisory_xact_lock_shared(c.id))))
 $$;
 
 -- What format 1 still needs of its table: the heartbeat and the last transitions of a
@@ -659,6 +688,7 @@ begin
             if granted.privilege_type = 'UPDATE' then -- an ending was an update, and is now a delete and an insert
                 execute format('grant insert, delete on lateack.%I to %s', relation, granted.grantee);
                 execute format('grant delete on lateack.waits to %s', granted.grantee);
+                execute format('grant usage on sequence lateack.tickets to %s', granted.grantee);
             end if;
         end loop;
     end loop;

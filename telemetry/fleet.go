@@ -30,11 +30,12 @@ var (
 	suspectsDesc = prometheus.NewDesc("lateack_suspects", "Casts under suspicion of crashing a consumer.", []string{"queue"}, nil)
 	stalledDesc  = prometheus.NewDesc("lateack_stalled_consumers", "Consumers in which no cast of the queue is advancing.", []string{"queue"}, nil)
 	unsentDesc   = prometheus.NewDesc("lateack_outbox_unsent", "Messages that are stuck in the outbox.", []string{"queue"}, nil)
+	runnableDesc = prometheus.NewDesc("lateack_runnable", "Work that consumers are running or could start now.", []string{"queue"}, nil)
 	readyDesc    = prometheus.NewDesc("lateack_broker_ready", "Messages that wait on the broker.", []string{"queue"}, nil)
 )
 
 func (fleet) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upDesc, castsDesc, oldestDesc, slotsDesc, pausedDesc, suspectsDesc, stalledDesc, unsentDesc, readyDesc} {
+	for _, desc := range []*prometheus.Desc{upDesc, castsDesc, oldestDesc, slotsDesc, pausedDesc, suspectsDesc, stalledDesc, unsentDesc, readyDesc, runnableDesc} {
 		out <- desc
 	}
 }
@@ -70,11 +71,18 @@ func (f fleet) Collect(out chan<- prometheus.Metric) {
 		gauge(unsentDesc, float64(q.Unsent), q.Queue)
 		gauge(slotsDesc, float64(slots), q.Queue)
 		gauge(pausedDesc, oneIf[q.Paused], q.Queue)
-		if f.backlog == nil {
-			continue
+		ready, known := f.ready(ctx, q.Queue)
+		if known {
+			gauge(readyDesc, float64(ready), q.Queue)
 		}
-		if n, err := f.backlog(ctx, q.Queue); err == nil {
-			gauge(readyDesc, float64(n), q.Queue)
-		}
+		gauge(runnableDesc, float64(q.Runnable(ready)), q.Queue)
 	}
+}
+
+func (f fleet) ready(ctx context.Context, queue string) (messages int, known bool) {
+	if f.backlog == nil {
+		return 0, false
+	}
+	messages, err := f.backlog(ctx, queue)
+	return messages, err == nil
 }

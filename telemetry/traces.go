@@ -28,6 +28,7 @@ func Traces(trace *lateack.Trace, provider oteltrace.TracerProvider) {
 		ctx, span := tracer.Start(propagation.TraceContext{}.Extract(ctx, carrier), e.Method+" "+e.Stage,
 			oteltrace.WithSpanKind(oteltrace.SpanKindConsumer), oteltrace.WithAttributes(
 				attribute.String("messaging.system", "rabbitmq"), attribute.String("messaging.destination.name", e.Queue),
+				attribute.String("messaging.operation.type", "process"), attribute.String("messaging.operation.name", "process"),
 				attribute.String("messaging.message.id", e.ID), attribute.String("lateack.method", e.Method),
 				attribute.String("lateack.stage", e.Stage), attribute.Int("lateack.attempt", e.Attempt)))
 		return context.WithValue(ctx, spanKey{}, span)

@@ -61,6 +61,11 @@ func (p *Policy) Admit(ctx context.Context, claim *ledger.Claim, cast *runner.Ca
 	if unknown != nil {
 		return p.leaveForAnother(ctx, claim, cast, unknown)
 	}
+	if !claim.New {
+		if passOn, err := p.passOnIfOwing(ctx, cast); passOn != nil || err != nil {
+			return passOn, err
+		}
+	}
 	cast.At = rules.Deployed()
 
 	if err := cast.ResolveKey(); err != nil {
@@ -86,6 +91,21 @@ func (p *Policy) end(ctx context.Context, claim *ledger.Claim, cast *runner.Cast
 		return postponed, nil
 	}
 	return new(cast.Expire()), nil
+}
+
+// passOnIfOwing keeps a consumer from before a deploy from finishing a cast without a stage
+// that the deploy added. If no live consumer has the stage, it has been removed, and the cast goes on.
+func (p *Policy) passOnIfOwing(ctx context.Context, cast *runner.Cast) (*ledger.Transition, error) {
+	rules := cast.Rules()
+	lacking := rules.OwedButUnknown()
+	if len(lacking) == 0 {
+		return nil, nil
+	}
+	elsewhere, err := p.Router.knownElsewhere(ctx, p.Session, cast, lacking...)
+	if err != nil || !elsewhere {
+		return nil, err
+	}
+	return new(rules.PassOn(fmt.Sprintf("unknown stage %q of the method %s", lacking[0], cast.Message.Method))), nil
 }
 
 // leaveForAnother returns the transition for a cast that this consumer cannot run.

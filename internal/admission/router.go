@@ -54,12 +54,14 @@ func (r *Router) whyUnknown(cast *runner.Cast) error {
 	return nil
 }
 
-// knownElsewhere reports whether another live consumer has the cast's method and stage.
-func (r *Router) knownElsewhere(ctx context.Context, session *ledger.Session, cast *runner.Cast) (bool, error) {
+// knownElsewhere reports whether another live consumer has the cast's method, its stage, and any further stages.
+func (r *Router) knownElsewhere(ctx context.Context, session *ledger.Session, cast *runner.Cast, further ...string) (bool, error) {
+	needed := append([]string{cast.At.Stage}, further...)
 	others, err := session.StagesElsewhere(ctx, cast.Queue.Name)
 	hasCast := func(stagesByMethod map[string][][]string) bool {
 		method, err := r.choose(cast.Message.Method, slices.Sorted(maps.Keys(stagesByMethod)))
-		return err == nil && (cast.At.Stage == "" || slices.Contains(slices.Concat(stagesByMethod[method]...), cast.At.Stage))
+		has := slices.Concat(stagesByMethod[method]...)
+		return err == nil && !slices.ContainsFunc(needed, func(stage string) bool { return stage != "" && !slices.Contains(has, stage) })
 	}
 	return slices.ContainsFunc(others, hasCast), err
 }

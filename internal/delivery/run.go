@@ -109,7 +109,7 @@ func (r *run) admit() verdict {
 		return r.commit(r.cast.Rules().Release())
 	}
 	if r.idNotOnBroker { // if a stage ran now, a requeue would make a second cast of the message
-		return r.commit(ledger.Transition{State: ledger.Queued, Position: r.cast.At, Detail: "given an id"})
+		return r.commit(ledger.Transition{State: ledger.Queued, Position: r.cast.At, Resumable: true, Detail: "given an id"})
 	}
 	instead, err := h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast)
 	if err != nil {

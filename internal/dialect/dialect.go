@@ -50,6 +50,10 @@ type Source struct {
 	RoutingKey string
 }
 
+// Home is the broker queue that the source's casts return to. The source itself may have
+// other servers, which must not get our copies.
+func (s Source) Home() string { return "lateack." + s.CastQueue }
+
 // Request is a decoded message.
 type Request struct {
 	ID, Method string

@@ -34,11 +34,11 @@ func (e *Engine) assemble(queues []*ledgerQueue) {
 		sweeper: &maintenance.Sweeper{Session: e.session, Broker: e.broker, Lease: e.cfg.Lease, Retention: e.cfg.Retention, Log: e.cfg.Log},
 	}
 	e.relays = append(e.relays, a.relay.Run)
-	e.chores = append(e.chores, a.sweeper.Run)
+	e.chores = append(e.chores, a.sweeper.Run, e.warnIfUnableToPublish)
 
 	for i := range e.cfg.Queues {
 		configured := &e.cfg.Queues[i]
-		pool := &intake.Pool{Name: configured.Name, Slots: configured.Slots, Budget: a.budget}
+		pool := &intake.Pool{Name: configured.Name, Slots: configured.Slots, Budget: a.budget, OnRefused: e.stopIfNothingCanWork}
 		watchdog := &maintenance.Watchdog{
 			Queue:   configured.Name,
 			Slots:   configured.Slots,

@@ -17,6 +17,7 @@ import (
 	"github.com/lateack/lateack/internal/delivery"
 	"github.com/lateack/lateack/internal/intake"
 	"github.com/lateack/lateack/internal/maintenance"
+	"github.com/lateack/lateack/internal/outage"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/ledger"
 )
@@ -101,6 +102,33 @@ func (e *Engine) setPaused(names []string) {
 	for _, pool := range e.pools {
 		for _, q := range pool.Queues {
 			q.SetPaused(slices.Contains(names, q.Name) || slices.Contains(names, pool.Name))
+		}
+	}
+}
+
+// stopIfNothingCanWork ends a consumer whose every queue has been refused from the start, as for a wrong
+// password. One that has worked goes on trying, since a permission may be on its way back.
+func (e *Engine) stopIfNothingCanWork(refusal error) {
+	for _, pool := range e.pools {
+		for _, q := range pool.Queues {
+			if !q.NeverWorked() {
+				return
+			}
+		}
+	}
+	e.stopIntake(refusal)
+}
+
+// warnIfUnableToPublish says at the start what would otherwise show only at the first follow-up or reply.
+func (e *Engine) warnIfUnableToPublish(ctx context.Context) {
+	for {
+		permitted, err := e.broker.MayPublish(ctx)
+		if err == nil && !permitted {
+			e.cfg.Log.Error("the broker user lacks the write permission on amq.default, so no caller will get a reply; " +
+				"retries, and follow-ups for this ledger's queues, will resume from the ledger")
+		}
+		if err == nil || !outage.Sleep(ctx, time.Second) { // the intake logs why the broker is away
+			return
 		}
 	}
 }
@@ -191,9 +219,13 @@ func (e *Engine) Ready() error {
 	}
 	for _, pool := range e.pools {
 		for _, q := range pool.Queues {
-			if !q.Paused() && !q.Consuming() {
-				return fmt.Errorf("not subscribed to the queue %s", q.Name)
+			if q.Paused() || q.Consuming() {
+				continue
 			}
+			if err := q.Failure(); err != nil {
+				return fmt.Errorf("not subscribed to the queue %s: %w", q.Name, err)
+			}
+			return fmt.Errorf("not subscribed to the queue %s", q.Name)
 		}
 	}
 	for _, watchdog := range e.watchdogs {

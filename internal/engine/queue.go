@@ -65,8 +65,7 @@ func (q *Queue) ledgerQueues() ([]*ledgerQueue, error) {
 	for _, source := range sources {
 		fed := findQueue(made, source.CastQueue)
 		if fed == nil {
-			// The dialect's own queue may have other servers, which must not get our copies.
-			fed = &ledgerQueue{name: source.CastQueue, home: "lateack." + source.CastQueue, configured: q}
+			fed = &ledgerQueue{name: source.CastQueue, home: source.Home(), configured: q}
 			if err := wire.CheckQueueName(fed.home); err != nil {
 				return nil, err
 			}

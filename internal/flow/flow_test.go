@@ -194,6 +194,16 @@ func TestWhatACastRunsAfterADeploy(t *testing.T) {
 	}
 }
 
+func TestACastKnowsWhichOfItsStagesAConsumerLacks(t *testing.T) {
+	cast := start(pipelineOf("debit notify ship", Retry{}))
+	cast.Pipeline = pipelineOf("debit notify pack ship", Retry{})
+	cast.try(t, proceed)
+	cast.Pipeline = pipelineOf("notify", Retry{})
+	if got := strings.Join(cast.OwedButUnknown(), " "); got != "ship pack" {
+		t.Errorf("it lacks %q", got)
+	}
+}
+
 func TestEachStageRunsOnceHoweverDeploysShuffleThem(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {

@@ -107,3 +107,19 @@ func (c Cast) IsAtLastStage() bool {
 	r.commit(c.Pipeline, c.Pipeline.Index(c.At.Stage))
 	return r.firstOwed(c.Pipeline) < 0
 }
+
+// OwedButUnknown returns the stages that the cast owes and that its pipeline lacks here. Either
+// a deploy has removed them, or it has added them and this consumer is from before.
+func (c Cast) OwedButUnknown() []string {
+	r := c.record()
+	var names []string
+	for _, name := range slices.Concat(r.startedUnder, slices.Sorted(maps.Keys(r.amendments))) {
+		if c.Pipeline.Index(name) >= 0 || slices.Contains(names, name) {
+			continue
+		}
+		if owed, _ := r.owes(Stage{Names: []string{name}}); owed {
+			names = append(names, name)
+		}
+	}
+	return names
+}

@@ -18,6 +18,8 @@ type Pool struct {
 	Queues []*Queue
 	// Budget is nil if bodies are bounded only by the slots.
 	Budget *Budget
+	// OnRefused is told when the broker has refused a subscription for a reason that will not pass by itself.
+	OnRefused func(error)
 
 	serving  context.Context // ends when no more casts are to be taken
 	executor *executor.Executor

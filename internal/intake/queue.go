@@ -31,8 +31,10 @@ type Queue struct {
 	Broker *broker.Client
 	Log    *zap.Logger
 
-	pause      pauseSwitch
-	subscribed atomic.Int32 // how many of the home queue and the sources
+	pause          pauseSwitch
+	subscribed     atomic.Int32 // how many of the home queue and the sources
+	everSubscribed atomic.Bool
+	failure        atomic.Pointer[error] // the latest of any subscription
 }
 
 // Binding routes an exchange's messages to a home queue.
@@ -54,6 +56,19 @@ func (q *Queue) Paused() bool { return q.pause.paused.Load() }
 
 // Consuming reports whether the home queue and every source are subscribed to.
 func (q *Queue) Consuming() bool { return int(q.subscribed.Load()) == 1+len(q.Sources) }
+
+// Failure returns why a subscription last failed, or nil if none has.
+func (q *Queue) Failure() error {
+	if err := q.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// NeverWorked reports that the broker has refused the queue for good, and has never let us subscribe to it.
+func (q *Queue) NeverWorked() bool {
+	return !q.everSubscribed.Load() && q.Failure() != nil && !broker.Temporary(q.Failure())
+}
 
 func (q *Queue) subscriptions(pool *Pool) []*subscription {
 	all := []*subscription{{

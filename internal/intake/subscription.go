@@ -2,6 +2,7 @@ package intake
 
 import (
 	"context"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -43,10 +44,24 @@ func (s *subscription) run(ctx context.Context) {
 		if err == nil {
 			err = s.consume(unpaused)
 		}
-		if err != nil {
-			s.trouble.Wait(unpaused, err)
+		if err != nil && unpaused.Err() == nil {
+			s.afterFailure(unpaused, err)
 		}
 	})
+}
+
+// refusedRetry is how soon a request is made again that the broker has refused. Only a person can mend that.
+const refusedRetry = 5 * time.Second
+
+// afterFailure says why the subscription is not running, and waits until it is time to try again.
+func (s *subscription) afterFailure(ctx context.Context, err error) {
+	s.queue.failure.Store(&err)
+	wait := s.trouble.Failed(err)
+	if !broker.Temporary(err) {
+		s.pool.OnRefused(err)
+		wait = refusedRetry
+	}
+	outage.Sleep(ctx, wait)
 }
 
 // prepare declares the broker queue, and warns once if its settings can drop work.
@@ -76,6 +91,7 @@ func (s *subscription) consume(ctx context.Context) error {
 	onSubscribed := func() {
 		subscribed = true
 		s.queue.subscribed.Add(1)
+		s.queue.everSubscribed.Store(true)
 		s.trouble.Over()
 		s.log.Info("consuming", zap.Int("slots", s.pool.Slots))
 	}

@@ -61,6 +61,9 @@ func (r *Relay) runOnce(ctx context.Context) (time.Duration, error) {
 			if row.Reply != "" && errors.Is(errs[i], broker.ErrOversize) {
 				errs[i] = r.publish(ctx, rows[i:i+1], wire.TooLargeToSend)[0]
 			}
+			if errors.Is(errs[i], broker.ErrOversize) || broker.Denied(errs[i]) {
+				errs[i] = fmt.Errorf("%w: %w", ledger.ErrUnpublishable, errs[i])
+			}
 		}
 		if ctx.Err() == nil && len(rows) > 0 {
 			r.logRefusal(rows, errs)

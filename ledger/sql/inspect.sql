@@ -44,10 +44,13 @@ order by letters desc, sample;
 
 -- name: status
 with counts as (
-    select queue, json_agg(n order by method, stage, state) as counts, sum(suspects) as suspects
+    select queue, json_agg(n order by method, stage, state) as counts, sum(suspects) as suspects,
+        sum(due_by_message) as due_by_message, sum(due_in_ledger) as due_in_ledger
     from (
         select queue, method, stage, state, count(*) as casts, min(updated_at) as oldest,
-            count(*) filter (where lateack.is_suspect(crashes) and state <> 'dead') as suspects
+            count(*) filter (where lateack.is_suspect(crashes) and state <> 'dead') as suspects,
+            count(*) filter (where due_at <= now() and not resumable) as due_by_message,
+            count(*) filter (where due_at <= now() and resumable) as due_in_ledger
         from lateack.unfinished where state <> 'expected' group by queue, method, stage, state) n
     group by queue),
 unsent as (
@@ -57,7 +60,10 @@ select coalesce(q.name, n.queue, u.queue), coalesce(q.paused, false), coalesce(q
     (select coalesce(json_agg(json_build_object('name', c.name, 'slots', c.slots -> q.name, 'started_at', c.started_at,
         'stalled', c.stalls -> q.name) order by c.started_at), '[]')
     from lateack.consumers c where c.slots -> q.name is not null and lateack.alive(c.id)),
-    coalesce(u.count, 0), coalesce(n.suspects, 0)::bigint
+    coalesce(u.count, 0), coalesce(n.suspects, 0)::bigint, coalesce(n.due_by_message, 0)::bigint,
+    coalesce(n.due_in_ledger, 0)::bigint + (
+        select count(*) from lateack.outbox
+        where due_at <= now() and (queue = q.name and kind <> 'cast' or origin = q.name and queue not in (select name from lateack.queues)))
 from lateack.queues q
 full join counts n on n.queue = q.name
 full join unsent u on u.queue = coalesce(q.name, n.queue)

@@ -4,8 +4,7 @@
 select lateack.enqueue($1, $2, $3, coalesce($4::bytea, ''), $5, $6, $7, $8, $9);
 
 -- name: enqueue_foreign
-insert into lateack.outbox (kind, queue, id, method, body, envelope, due_at)
-values ('message', $1, $2, $3, $4, $5, clock_timestamp() + $6::interval);
+select lateack.enqueue_foreign($1, $2, $3, $4, $5, $6);
 
 -- name: resend
 insert into lateack.outbox (queue, id, due_at) values ($1, $2, clock_timestamp() + $3::interval);
@@ -64,6 +63,16 @@ unserved as materialized (
 delete from lateack.unfinished c using unserved o
 where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = 'queued' and c.seq = 0 and not c.linked
     and lateack.envelope_field(c.envelope, 'secrets') is null;
+
+-- name: resume_unpublishable
+-- A row that a duplicate has left beside an ending must not run, and no claim would check.
+with dropped as (
+    delete from lateack.outbox o
+    where serial = any($1) and kind = 'cast' and exists (select from lateack.queues where name = o.queue offset 0)
+    returning queue, id)
+update lateack.unfinished c set resumable = true from dropped o
+where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state in ('queued', 'retrying')
+    and not exists (select from lateack.endings e where e.id = c.id and e.queue = c.queue offset 0);
 
 -- name: read_callers
 select id, callers from lateack.unfinished where queue = $1 and callers is not null and state <> 'dead';

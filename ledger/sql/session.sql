@@ -15,13 +15,48 @@ select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan'
 -- name: schema_version
 select max(version), max(works_from) from lateack.migrations;
 
+-- name: lift_timeouts
+-- A role's own limits are meant for its queries, and would make a long migration fail every time.
+select set_config('statement_timeout', '0', true), set_config('lock_timeout', '0', true);
+
 -- name: lock_migrations
 -- The timeout frees the lock of a process that freezes while it migrates.
 select set_config('idle_in_transaction_session_timeout', '20s', true), pg_advisory_xact_lock(1818326119, 2);
 
 -- name: prepare_migration
--- Says whether there is a ledger yet, and sets the lock timeout to $1.
-select exists (select from pg_tables where schemaname = 'lateack' and tablename = 'migrations'), set_config('lock_timeout', $1, true);
+-- Sets the lock timeout to $1, and what the files' text relies on.
+select set_config('lock_timeout', $1, true), set_config('standard_conforming_strings', 'on', true);
+
+-- name: find_ledger
+-- Whether there is a schema, and whether it has a ledger in it.
+select exists (select from pg_namespace where nspname = 'lateack'),
+    exists (select from pg_tables where schemaname = 'lateack' and tablename = 'migrations');
+
+-- name: read_server
+select current_setting('server_version_num')::int, current_setting('server_version'), current_setting('server_encoding'),
+    current_setting('fsync') = 'on' and current_setting('full_page_writes') = 'on', current_setting('autovacuum') = 'on',
+    pg_is_in_recovery() or current_setting('transaction_read_only') = 'on',
+    current_setting('synchronous_standby_names') = '' and exists (select from pg_stat_replication), current_user;
+
+-- name: find_missing_rights
+-- What a consumer needs and this role lacks, as the objects of grant statements.
+select string_agg(privilege, ', ') || ' on lateack.' || relation
+from (values
+    ('{unfinished, places, outbox, consumers}'::text[], '{select, insert, update, delete}'::text[]),
+    ('{ended, waits}', '{select, insert, delete}'), ('{queues}', '{select, insert, update}'),
+    ('{deaths, stage_lists}', '{select, insert}'), ('{endings, all_casts, cancelled_groups}', '{select}')) needs (relations, privileges),
+    unnest(relations) relation, unnest(privileges) privilege
+where not has_table_privilege('lateack.' || relation, privilege) group by relation
+union all
+select 'usage on sequence lateack.tickets' where not has_sequence_privilege('lateack.tickets', 'usage')
+order by 1;
+
+-- name: may_migrate
+select case
+    when to_regclass('lateack.migrations') is not null then
+        (select pg_has_role(relowner, 'usage') from pg_class where oid = 'lateack.migrations'::regclass)
+    when to_regnamespace('lateack') is not null then has_schema_privilege('lateack', 'create')
+    else has_database_privilege(current_database(), 'create') end;
 
 -- name: register_queue
 insert into lateack.queues (name, home, pipelines, broker) values ($1, $2, $3, nullif($4, ''))
@@ -41,7 +76,6 @@ values ($1, $2, $3, $4, $5, 2, $6, nullif($7, ''), $8, $9)
 on conflict (id) do update set beat_at = now(), witnessed = excluded.witnessed, stalls = excluded.stalls;
 
 -- name: remove_dead_consumers
--- A frozen consumer's open transactions would block those who take over, so they are ended too.
 with gone as (
     delete from lateack.consumers
     where id in (select id from lateack.consumers where id <> $1 and not lateack.alive(id) for update skip locked)
@@ -52,9 +86,17 @@ recorded as (
         select from lateack.unfinished
         where owner = gone.id and lateack.is_suspect(crashes) and updated_at > gone.beat_at - interval '5 s' offset 0)
     from gone on conflict do nothing)
-select (select count(pg_terminate_backend(pid)) from pg_stat_activity
-    where application_name like 'lateack ' || gone.id || '%' and usename = current_user and xact_start is not null)
-from gone;
+select id from gone;
+
+-- name: use_login_role
+-- A role that was taken on with SET ROLE can neither see nor end the login's own connections.
+select set_config('role', 'none', true);
+
+-- name: end_transactions_of_dead
+-- A frozen consumer's open transactions would block those who take over.
+select pg_terminate_backend(pid) from pg_stat_activity
+where split_part(application_name, ' ', 1) = 'lateack' and split_part(application_name, ' ', 2) = any($1::bigint[]::text[])
+    and usename = session_user and xact_start is not null;
 
 -- name: read_orders
 -- The paused queues, the tokens of this consumer's casts that are to be cancelled, and
@@ -87,12 +129,12 @@ delete from lateack.consumers where id = $1;
 
 -- name: end_connections
 -- Ends the server's side of connections that we have lost, which could keep their locks.
-select pg_terminate_backend(pid) from pg_stat_activity where application_name = $1 and usename = current_user;
+select pg_terminate_backend(pid) from pg_stat_activity where application_name = $1 and usename = session_user;
 
 -- name: end_abandoned_writes
 -- A write of ours that was cut off half-way keeps its locks until the server notices.
 select pg_terminate_backend(pid) from pg_stat_activity
-where application_name = $1 and usename = current_user and wait_event = 'ClientRead' and xact_start < now() - $2::interval;
+where application_name = $1 and usename = session_user and wait_event = 'ClientRead' and xact_start < now() - $2::interval;
 
 -- name: add_activity
 insert into lateack.activity as a

@@ -21,10 +21,12 @@ from locked where lateack.is_cast(c.id, c.queue, locked.id, locked.queue);
 with overdue as (
     update lateack.unfinished set due_at = now(), history = lateack.noted(history, lateack.entry('resent', attempt, stage, null))
     where ctid = any(array(
-        select ctid from lateack.unfinished c
-        where queue = $1 and state in ('queued', 'retrying') and owner is null and due_at < now() - $2::interval and not resumable
-            and not exists (select from lateack.outbox o where o.id = c.id and o.queue = c.queue and o.due_at < now() + '2 min' offset 0)
-        order by state, due_at limit $3 for update skip locked))
+        select found.ctid from unnest('{queued, retrying}'::text[]) wanted, lateral (
+            select ctid from lateack.unfinished c
+            where queue = $1 and state = wanted and owner is null and due_at < now() - $2::interval and not resumable
+                and not exists (select from lateack.outbox o where o.id = c.id and o.queue = c.queue and o.due_at < now() + '2 min' offset 0)
+            order by due_at limit $3 for update skip locked) found
+        limit $3))
     returning queue, id),
 sent as (insert into lateack.outbox (queue, id) select * from overdue)
 select count(*) from overdue;
@@ -41,7 +43,7 @@ with gone as (
         where queue = $1 and ended_at < now() - $2::interval
             and not exists (select from lateack.waits w where w.id = e.id and w.queue = e.queue offset 0)
             and not exists (select from lateack.outbox o where o.id = e.id and o.queue = e.queue and o.kind = 'reply' offset 0)
-        order by ended_at limit $3 for update skip locked))
+        order by ended_at limit $3))
     returning ended_at),
 noted as (
     update lateack.queues set pruned_until = greatest(pruned_until, (select max(ended_at) from gone))

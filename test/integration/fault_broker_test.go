@@ -94,7 +94,7 @@ func faultTooLarge(r *faultRig) {
 		r.t.Fatalf("only the large message should fail, for its size: %v", failed)
 	}
 	r.done("before", "after", "follow-up before", "follow-up after")
-	equal(r.t, "the large follow-up in the outbox", r.outboxRowsFor("follow-up large"), 1)
+	r.done("follow-up large") // from the ledger
 }
 
 func faultConsumerTimeout(t *testing.T, broker *servers.RabbitMQ) {

@@ -195,7 +195,7 @@ func TestFaultPrefetchNeverPassesTheSlots(t *testing.T) {
 	r.mq.Cut()
 	settled(slots, casts) // the slots are busy, so it takes none
 	gate <- struct{}{}
-	settled(slots+1, casts-2) // one has ended, and one took its slot
+	settled(slots+1, casts-slots-1) // the copies of the first casts were surplus, and one more took the free slot
 	close(gate)
 	r.done(ids...)
 	equal(t, "starts", started.Load(), casts)

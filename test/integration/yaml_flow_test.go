@@ -116,7 +116,7 @@ func TestYAMLFollowUps(t *testing.T) {
 	r.wantResult("join", `{"x": ["root", "key-x"], "y": ["root", "key-y"]}`)
 	r.wantFailure("late", "failed", "deadline")
 	r.wantFailure("bad", "dead", `emit, message 2: unknown field "metod"`)
-	r.wantFailure("twice doomed", "failed", "no funds")
+	r.wantFailure("twice doomed", "dead", "about to end as failed: no funds")
 	r.wantResult("undo-doomed", `[]`)
 	testenv.Eventually(t, "on_dead's mistake to be logged", func() bool { return strings.Contains(consumer.Stderr(), "is not a duration") })
 	testenv.Eventually(t, "every follow-up to end", func() bool {

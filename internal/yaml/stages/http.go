@@ -42,27 +42,6 @@ const (
 	maxRetryAfter = 24 * time.Hour
 )
 
-var client = &http.Client{
-	Transport: &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		MaxIdleConnsPerHost: 1 << 20, // there are never more than the slots opened
-		IdleConnTimeout:     90 * time.Second,
-		// A dead HTTP/2 connection would otherwise swallow every later try.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
-	},
-	CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		// A POST that became a GET would lose its body and look like success.
-		if next.Method != via[0].Method || len(via) > maxRedirects ||
-			next.ContentLength != via[0].ContentLength {
-			return http.ErrUseLastResponse
-		}
-		if via[0].Referer() == "" {
-			next.Header.Del("Referer") // it would pass on the query
-		}
-		return nil
-	},
-}
-
 // ParseURL accepts an http or https URL. Its error does not quote the text, which may hold secrets.
 func ParseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
@@ -97,6 +76,10 @@ func (h *HTTP) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
 		return answer{}, fmt.Errorf("%s: %s", name, redact(failure.Err.Error(), req.URL))
 	}
 	defer resp.Body.Close()
+	// The transport asks for gzip and decodes it. Rules would silently miss on anything else.
+	if encoding := resp.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") && resp.ContentLength != 0 && req.Method != http.MethodHead {
+		return answer{}, lateack.Permanent(fmt.Errorf("%s: %d, in the content encoding %.40q, which was not asked for", name, resp.StatusCode, encoding))
+	}
 	body, err := io.ReadAll(io.LimitReader(resp.Body, lateack.MaxDataSize+1))
 	if err != nil {
 		return answer{}, fmt.Errorf("%s: reading the response: %w", name, err)
@@ -118,7 +101,7 @@ func (h *HTTP) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
 	case status/100 == 2:
 		got.then = Next
 	case status/100 == 3:
-		got.summary += fmt.Sprintf(" (a redirect is followed only if it keeps the method and body, and %d times at most)", maxRedirects)
+		got.summary += fmt.Sprintf(" (a redirect is followed only if it keeps the method, the body and https, and %d times at most)", maxRedirects)
 	}
 	got.summary += excerpt(redact(string(body[:min(len(body), 4<<10)]), req.URL))
 	return got, nil
@@ -143,6 +126,10 @@ func (h *HTTP) request(ctx context.Context, doc document) (*http.Request, error)
 			header.Set(name, text)
 		}
 	}
+	// With this header set, the transport would leave a compressed answer as it is.
+	if !strings.EqualFold(header.Get("Accept-Encoding"), "identity") {
+		header.Del("Accept-Encoding")
+	}
 	body, contentType, err := h.body(ctx, doc, header.Get("Content-Type"))
 	if err != nil {
 		return nil, err
@@ -150,7 +137,7 @@ func (h *HTTP) request(ctx context.Context, doc document) (*http.Request, error)
 	if contentType != "" && header.Get("Content-Type") == "" {
 		header.Set("Content-Type", contentType)
 	}
-	req, err := http.NewRequestWithContext(ctx, h.Method, address, bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(context.WithValue(ctx, configuredHeaders{}, h.Headers), h.Method, address, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

@@ -28,6 +28,11 @@ var SQLResponse = []string{"rows", "count", "error"}
 // connection, a read-only or stopping server, a deadlock, a lack of resources.
 var serverTrouble = regexp.MustCompile(`^(08|25006|40|53|57|58|XX)`)
 
+// outputSettings are Postgres's own defaults. Values come back as text, so a role or a
+// database that has others would change a stage's output.
+const outputSettings = `set local datestyle = 'ISO'; set local intervalstyle = 'postgres';
+	set local bytea_output = 'hex'; set local extra_float_digits = 1`
+
 func (s *SQL) do(ctx context.Context, tx pgx.Tx, doc document) (answer, error) {
 	args := make([]any, len(s.Args))
 	for i, e := range s.Args {
@@ -36,10 +41,12 @@ func (s *SQL) do(ctx context.Context, tx pgx.Tx, doc document) (answer, error) {
 			return answer{}, err
 		}
 	}
+	prelude := outputSettings
 	if s.Judged {
-		if _, err := tx.Exec(ctx, "savepoint lateack_stage"); err != nil {
-			return answer{}, err
-		}
+		prelude += "; savepoint lateack_stage"
+	}
+	if _, err := tx.Exec(ctx, prelude); err != nil {
+		return answer{}, err
 	}
 	rows, tag, err := s.query(ctx, tx.Conn(), args)
 	if err == nil && s.Judged { // so that the outcomes see a deferred constraint
