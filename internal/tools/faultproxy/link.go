@@ -22,7 +22,10 @@ func (p *Proxy) serve(l *link) {
 	if !p.passable(l) {
 		return
 	}
-	server, err := net.DialTimeout("tcp", p.target, 10*time.Second)
+	p.mu.Lock()
+	target := p.target
+	p.mu.Unlock()
+	server, err := net.DialTimeout("tcp", target, 10*time.Second)
 	if err != nil {
 		return
 	}

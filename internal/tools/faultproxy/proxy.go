@@ -13,13 +13,13 @@ import (
 // Proxy forwards connections to one server. Its methods are safe for
 // concurrent use.
 type Proxy struct {
-	target   string
 	url      url.URL
 	listener net.Listener
 	workers  sync.WaitGroup
 
 	mu      sync.Mutex
 	changed *sync.Cond // signalled when a black hole ends or a link is cut
+	target  string
 	mode    mode
 	links   map[*link]struct{}
 	traps   []*trap
@@ -38,16 +38,16 @@ var defaultPorts = map[string]string{"amqp": "5672", "amqps": "5671", "postgres"
 
 // New starts a proxy to the server that serverURL names.
 func New(serverURL string) (*Proxy, error) {
-	u, err := url.Parse(serverURL)
-	if err != nil || u.Hostname() == "" {
-		return nil, errors.New("faultproxy: the server's URL must have the form scheme://host:port") // err may quote a password
+	u, target, err := parseServer(serverURL)
+	if err != nil {
+		return nil, err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
 	p := &Proxy{
-		target:   net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])),
+		target:   target,
 		url:      *u,
 		listener: listener,
 		links:    map[*link]struct{}{},
@@ -56,6 +56,28 @@ func New(serverURL string) (*Proxy, error) {
 	p.changed = sync.NewCond(&p.mu)
 	p.workers.Go(p.accept)
 	return p, nil
+}
+
+func parseServer(serverURL string) (u *url.URL, address string, err error) {
+	u, err = url.Parse(serverURL)
+	if err != nil || u.Hostname() == "" {
+		return nil, "", errors.New("faultproxy: the server's URL must have the form scheme://host:port") // err may quote a password
+	}
+	return u, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])), nil
+}
+
+// Redirect resets every open connection and sends new ones to another server,
+// as a load balancer does at a failover. The proxy's URL stays the same.
+func (p *Proxy) Redirect(serverURL string) error {
+	_, target, err := parseServer(serverURL)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	p.target = target
+	p.mu.Unlock()
+	p.Cut()
+	return nil
 }
 
 // URL returns the server's URL, rewritten to go through the proxy.
