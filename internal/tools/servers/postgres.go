@@ -18,7 +18,13 @@ import (
 
 // StartPostgres starts an empty Postgres with durable commits, whose URL names
 // a superuser that needs no password. Each setting has the form "name=value".
-func StartPostgres(ctx context.Context, settings ...string) (_ *Server, err error) {
+func StartPostgres(ctx context.Context, settings ...string) (*Server, error) {
+	return startPostgres(ctx, settings, "initdb",
+		"--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+}
+
+// startPostgres runs one of Postgres's programs to fill the folder "data", and starts a server on that.
+func startPostgres(ctx context.Context, settings []string, setupProgram string, setupArgs ...string) (_ *Server, err error) {
 	install, err := findPostgres()
 	if err != nil {
 		return nil, err
@@ -37,16 +43,20 @@ func StartPostgres(ctx context.Context, settings ...string) (_ *Server, err erro
 		return nil, err
 	}
 
-	initdb, err := s.ensureProcess(commandAs(account, install.program("initdb"),
-		"--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"))
+	setup, err := s.ensureProcess(commandAs(account, install.program(setupProgram), setupArgs...))
 	if err != nil {
 		return nil, err
 	}
-	<-initdb.exited
-	if !initdb.cmd.ProcessState.Success() {
-		return nil, fmt.Errorf("initdb failed:\n%s", s.logTail())
+	select {
+	case <-setup.exited:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if !setup.cmd.ProcessState.Success() {
+		return nil, fmt.Errorf("%s failed:\n%s", setupProgram, s.logTail())
 	}
 
+	s.settings = settings
 	args := []string{"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port)}
 	for _, setting := range append([]string{
 		"fsync=on", "max_connections=500", "unix_socket_directories=",

@@ -35,6 +35,8 @@ type Server struct {
 	janitor *janitor
 	owned   []io.Closer // port reservations and helper servers
 
+	settings []string // those that a Postgres was given, which its replicas inherit
+
 	mu      sync.Mutex
 	running *process
 	closed  bool

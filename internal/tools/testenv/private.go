@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/lateack/lateack/internal/tools/faultproxy"
@@ -37,6 +38,30 @@ func Postgres(t testing.TB, settings ...string) *servers.Server {
 	must(t, err)
 	cleanup(t, postgres.Close)
 	return postgres
+}
+
+// Replica starts a streaming replica of a server from [Postgres], with all its
+// databases. For a failover, connect through a [Proxy], kill the primary, promote
+// the replica, and redirect the proxy to the replica's URL.
+func Replica(t testing.TB, primary *servers.Server) *servers.Replica {
+	t.Helper()
+	replica, err := servers.StartReplica(t.Context(), primary)
+	must(t, err)
+	cleanup(t, replica.Close)
+	return replica
+}
+
+// Volume mounts a file system that the test can fill, for a tablespace of a
+// server from [Postgres]. It skips the test where the system does not allow that.
+func Volume(t testing.TB) *servers.Volume {
+	t.Helper()
+	volume, err := servers.MountVolume()
+	if errors.Is(err, servers.ErrCannotMount) {
+		t.Skip(err)
+	}
+	must(t, err)
+	cleanup(t, volume.Close)
+	return volume
 }
 
 // PgBouncer starts PgBouncer in transaction mode. Its URL reaches this test's
