@@ -7,27 +7,34 @@ import (
 
 // The kinds of violation.
 const (
-	lost           = "lost"
-	committedTwice = "committed twice"
-	stuck          = "stuck"
-	wronglyDead    = "wrongly dead"
-	unaskedFor     = "committed unasked"
-	earlyJoin      = "joins started early"
-	interleaved    = "interleaved within a key"
-	wrongReceipt   = "wrong saved data"
-	changedKey     = "idempotency keys changed"
-	notRecovered   = "not recovered"
-	crashes        = "consumer crashes"
+	lost             = "lost"
+	committedTwice   = "committed twice"
+	stuck            = "stuck"
+	wronglyDead      = "wrongly dead"
+	unaskedFor       = "committed unasked"
+	earlyJoin        = "joins started early"
+	interleaved      = "interleaved within a key"
+	wrongReceipt     = "wrong saved data"
+	changedKey       = "idempotency keys changed"
+	droppedStage     = "stages dropped"
+	misorderedStages = "stages out of order"
+	wrongAnswer      = "wrong answers to callers"
+	notRecovered     = "not recovered"
+	crashes          = "consumer crashes"
 )
 
 var violationKinds = []string{
-	lost, committedTwice, stuck, wronglyDead, unaskedFor, earlyJoin, interleaved, wrongReceipt, changedKey, notRecovered, crashes,
+	lost, committedTwice, stuck, wronglyDead, unaskedFor, earlyJoin, interleaved, wrongReceipt, changedKey,
+	droppedStage, misorderedStages, wrongAnswer, notRecovered, crashes,
 }
 
 type findings struct {
-	violations                            map[string][]string
-	casts, followUps, keyed, joins, dying int
-	calls, repeatedCalls                  int
+	violations                             map[string][]string
+	casts, followUps, keyed, joins, dying  int
+	calls, repeatedCalls                   int
+	cancelled, deadlines, expired, callers int
+	redeployed                             int // casts whose stages were committed by more than one release
+	excused                                int // casts that a lagging replica lost, and joins that wait for them
 }
 
 func (f *findings) add(kind, format string, args ...any) {
@@ -39,25 +46,35 @@ type stageOf struct{ name, stage string }
 // audit compares what was confirmed with what was committed and called.
 func audit(e evidence) findings {
 	f := findings{violations: map[string][]string{}, calls: len(e.calls)}
-	written := f.checkEffects(e)
-	f.checkEndings(e, written)
-	f.checkCalls(e.calls)
+	o := newOutcomes(e)
+	f.checkEffects(o)
+	f.checkEndings(o)
+	f.checkDeploys(o)
+	f.checkAnswers(o)
+	f.checkCalls(o)
 	for _, details := range f.violations {
 		slices.Sort(details)
 	}
 	return f
 }
 
-// checkEffects reads the business table in order, and counts each stage's rows.
-func (f *findings) checkEffects(e evidence) map[stageOf]int {
+// checkEffects reads the business table in order.
+func (f *findings) checkEffects(o outcomes) {
 	written, holders := map[stageOf]int{}, map[string]string{}
-	for _, row := range e.effects {
-		want, known := e.expected[row.Name]
-		if !known || want.dies || want.parent != "" && written[stageOf{want.parent, "record"}] == 0 {
+	for _, row := range o.effects {
+		want, known := o.expected[row.Name]
+		at := stageOf{row.Name, row.Stage}
+		written[at]++
+
+		orphans := o.orphans(row.Name)
+		askedFor := known && o.mayFinish(row.Name) && o.isDue(row.Name)
+		if want.parent != "" && !want.undoes && written[stageOf{want.parent, "record"}] == 0 {
+			askedFor = false
+		}
+		if !askedFor && written[at] > orphans {
 			f.add(unaskedFor, "%s", row.Name)
 		}
-		at := stageOf{row.Name, row.Stage}
-		if written[at]++; written[at] == 2 {
+		if written[at] == orphans+2 {
 			f.add(committedTwice, "%s, stage %s", row.Name, row.Stage)
 		}
 		for _, before := range want.after {
@@ -73,54 +90,25 @@ func (f *findings) checkEffects(e evidence) map[stageOf]int {
 				delete(holders, want.key)
 			}
 		}
-		if row.Stage == "record" && (row.Receipt < 1 || row.Receipt > len(e.calls) || e.calls[row.Receipt-1].name != row.Name) {
+		if row.Stage == "record" && (row.Receipt < 1 || row.Receipt > len(o.calls) || o.calls[row.Receipt-1].name != row.Name) {
 			f.add(wrongReceipt, "%s has the receipt %d, which the service never gave it", row.Name, row.Receipt)
 		}
 	}
-	return written
 }
 
-func (f *findings) checkEndings(e evidence, written map[stageOf]int) {
-	count := func(n *int, applies bool) {
-		if applies {
-			*n++
+func (f *findings) checkCalls(o outcomes) {
+	keysOf := map[string][]string{}
+	for _, c := range o.calls {
+		keys := keysOf[c.name]
+		if len(keys) > 0 {
+			f.repeatedCalls++
 		}
-	}
-	for name, want := range e.expected {
-		count(&f.casts, want.parent == "")
-		count(&f.followUps, want.parent != "")
-		count(&f.keyed, want.key != "")
-		count(&f.joins, len(want.after) > 0)
-		count(&f.dying, want.dies)
-		done := written[stageOf{name, "record"}] > 0 && (!want.enters || written[stageOf{name, "enter"}] > 0)
-		if _, left := e.leftovers[name]; !done && !left {
-			f.add(lost, "%s", name)
-		}
-	}
-	for name, left := range e.leftovers {
-		switch left.state {
-		case "dead", "failed", "cancelled":
-			if left.state != "dead" || !e.expected[name].dies {
-				f.add(wronglyDead, "%s is %s, %q", name, left.state, left.detail)
-			}
-		default:
-			f.add(stuck, "%s is %s, %q", name, left.state, left.detail)
-		}
-	}
-	if e.waiting > 0 {
-		f.add(stuck, "%d messages on the broker, which may include casts counted as lost", e.waiting)
-	}
-}
-
-func (f *findings) checkCalls(calls []call) {
-	keyOf := map[string]string{}
-	for _, c := range calls {
-		key, repeated := keyOf[c.name]
-		if keyOf[c.name] = c.key; !repeated {
+		if slices.Contains(keys, c.key) {
 			continue
 		}
-		if f.repeatedCalls++; key != c.key {
+		if len(keys) > o.orphans(c.name) {
 			f.add(changedKey, "%s", c.name)
 		}
+		keysOf[c.name] = append(keys, c.key)
 	}
 }

@@ -6,17 +6,47 @@ import (
 	"testing"
 )
 
+func recorded(name string, receipt int) effect {
+	return effect{Name: name, Stage: "record", Receipt: receipt}
+}
+
+// finish adds a cast's call, and the row of its last stage.
+func (e *evidence) finish(name string) {
+	e.calls = append(e.calls, call{name, "key of " + name})
+	e.effects = append(e.effects, recorded(name, len(e.calls)))
+}
+
+// erase removes a cast's rows, and what the ledger says of it.
+func (e *evidence) erase(names ...string) {
+	for _, name := range names {
+		e.effects = slices.DeleteFunc(e.effects, func(row effect) bool { return row.Name == name })
+		delete(e.leftovers, name)
+	}
+}
+
+// wantViolations fails the test unless the audit finds just these kinds, given in alphabetical order.
+func wantViolations(t *testing.T, name string, e evidence, want ...string) {
+	t.Helper()
+	found := audit(e)
+	if got := slices.Sorted(maps.Keys(found.violations)); !slices.Equal(got, want) {
+		t.Errorf("%s: found %v, want %q", name, found.violations, want)
+	}
+	if failed := (&report{run: &run{}, findings: found}).failed(); failed != (len(want) > 0) {
+		t.Errorf("%s: the run's failing is %v", name, failed)
+	}
+}
+
 // cleanRun has a and b on one key, a's follow-up, a join after b, and a poison cast.
 func cleanRun() evidence {
 	return evidence{
 		expected: map[string]expectation{
 			"a": {enters: true, key: "k"}, "b": {enters: true, key: "k"}, "child": {parent: "a"},
-			"join": {after: []string{"b"}}, "poison": {dies: true},
+			"join": {after: []string{"b"}}, "poison": {ending: endsDead},
 		},
 		calls: []call{{"a", "1"}, {"a", "1"}, {"b", "2"}, {"join", "3"}, {"child", "4"}},
 		effects: []effect{
-			{"a", "enter", 0, nil}, {"a", "record", 2, nil}, {"b", "enter", 0, nil}, {"b", "record", 3, nil},
-			{"join", "record", 4, []string{"b"}}, {"child", "record", 5, nil},
+			{Name: "a", Stage: "enter"}, recorded("a", 2), {Name: "b", Stage: "enter"}, recorded("b", 3),
+			{Name: "join", Stage: "record", Receipt: 4, Saw: []string{"b"}}, recorded("child", 5),
 		},
 		leftovers: map[string]leftover{"poison": {state: "dead"}},
 	}
@@ -56,12 +86,6 @@ func TestAuditFindsEachViolation(t *testing.T) {
 	} {
 		e := cleanRun()
 		test.spoil(&e)
-		found := audit(e)
-		if got := slices.Collect(maps.Keys(found.violations)); !slices.Equal(got, []string{test.want}) {
-			t.Errorf("%s: found %v, want only %s", name, found.violations, test.want)
-		}
-		if !(&report{run: &run{}, findings: found}).failed() {
-			t.Errorf("%s: the run passes", name)
-		}
+		wantViolations(t, name, e, test.want)
 	}
 }

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,13 +26,17 @@ func TestShortRun(t *testing.T) {
 	}
 	kinds := []string{
 		"kill", "sigterm", "freeze", "broker-cut", "broker-kill", "queue-purge", "postgres-cut", "postgres-kill", "lost-commit-answer",
+		"deploy",
 	}
 	out, err := exec.CommandContext(t.Context(), testenv.Build(t, "."),
 		"-seed", "1", "-casts", "1500", "-rate", "100", "-faults", fmt.Sprint(len(kinds)), "-only", strings.Join(kinds, ",")).CombinedOutput()
 	if t.Logf("%s", out); err != nil {
 		t.Fatal(err)
 	}
-	for _, line := range []string{`casts +\d{4,} .*`, fmt.Sprint(`faults +`, len(kinds)), `repeated external calls +[1-9]\d*`, `lost +0`, `PASS`} {
+	for _, line := range []string{
+		`casts +\d{4,} .*`, fmt.Sprint(`faults +`, len(kinds)), `repeated external calls +[1-9]\d*`, `lost +0`, `PASS`,
+		`cancelled +[1-9]\d*`, `deadlines +\d+ \([1-9]\d* passed\)`, `callers +[1-9]\d*`, `casts that met a deploy +[1-9]\d*`,
+	} {
 		if !regexp.MustCompile(`(?m)^` + line + `$`).Match(out) {
 			t.Errorf("the report has no line %q", line)
 		}
@@ -60,8 +66,23 @@ func TestSeedFixesAScheduleOfEveryKind(t *testing.T) {
 	first, kinds := plan(1)
 	again, _ := plan(1)
 	other, _ := plan(2)
-	if !reflect.DeepEqual(first, again) || reflect.DeepEqual(first, other) || len(kinds) != len(faults) {
+	runnable := len(faults)
+	if canFillDisk() != nil {
+		runnable--
+	}
+	if !reflect.DeepEqual(first, again) || reflect.DeepEqual(first, other) || len(kinds) != runnable {
 		t.Errorf("seed 1 gave %v, then %v; seed 2 gave %v", first, again, other)
+	}
+}
+
+func TestDiskFullIsLeftOutWhereNothingCanBeMounted(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	steps, err := schedule(options{seed: 1, faults: 100})
+	if err != nil || slices.ContainsFunc(steps, func(s step) bool { return s.name == diskFull }) {
+		t.Errorf("the default schedule has %s, or the error %v", diskFull, err)
+	}
+	if _, err := schedule(options{seed: 1, faults: 1, only: diskFull}); !errors.Is(err, servers.ErrCannotMount) {
+		t.Errorf("asking for it gave %v", err)
 	}
 }
 

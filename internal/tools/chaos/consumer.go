@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +19,7 @@ import (
 	"github.com/lateack/lateack"
 )
 
-// This file is the application under test. It uses only the public API.
+// This file and consumer_flows.go are the application under test. It uses only the public API.
 
 const (
 	consumeCommand = "consume"
@@ -44,6 +45,7 @@ const effectsTable = `
 		stage   text not null,
 		queue   text not null,
 		worker  int not null,
+		release int not null,
 		receipt int not null,   -- the service's answer, as saved by the stage before
 		saw     text[] not null -- the predecessors' results
 	);
@@ -51,8 +53,11 @@ const effectsTable = `
 
 // A job is a cast's data. The auditor goes by its name, not by the cast's id.
 type job struct {
-	Name  string `json:"name"`
-	Child bool   `json:"child,omitempty"`
+	Name   string `json:"name"`
+	Child  bool   `json:"child,omitempty"`
+	Ending ending `json:"ending,omitempty"`
+	// RetryAt is the stage whose first try fails, in the evolving pipeline.
+	RetryAt string `json:"retry_at,omitempty"`
 }
 
 type (
@@ -62,7 +67,17 @@ type (
 
 func childOf(name string) string { return name + "/child" }
 
+// followUpSeparator ends the name in a follow-up's id.
+const followUpSeparator = "@"
+
+// followUp has a new id at each try, so a follow-up that is sent twice also runs twice.
+func followUp(name string) lateack.Message {
+	id := fmt.Sprint(name, followUpSeparator, time.Now().UnixNano())
+	return lateack.Message{Queue: ledgerQueue, ID: id, Method: "plain", Data: job{Name: name}}
+}
+
 type application struct {
+	release release
 	worker  int
 	service string
 	client  http.Client
@@ -78,14 +93,14 @@ func (a *application) pipelines() []lateack.AnyPipeline {
 		flaky  = stage{Name: "call", Run: a.call, Retry: lateack.Retry{Attempts: 2, Initial: 100 * time.Millisecond}}
 		record = stage{Name: "record", RunTx: a.record}
 	)
-	return []lateack.AnyPipeline{
+	return append(a.flowPipelines(),
 		&lateack.Pipeline[job]{Method: "plain", Retry: once, Stages: []stage{call, record}},
 		&lateack.Pipeline[job]{Method: "flaky", Retry: once, Stages: []stage{flaky, record}},
 		&lateack.Pipeline[job]{Method: "guarded", Retry: once, Stages: []stage{enter, call, record}},
 		&lateack.Pipeline[job]{Method: "ordered", Retry: once, Stages: []stage{enter, flaky, record}, Ordered: true},
 		&lateack.Pipeline[job]{Method: "poison", Retry: once, Stages: []stage{{Name: "crash", Run: crash}}},
 		&lateack.Pipeline[job]{Method: "verbose", Retry: once, Stages: []stage{{Name: "complain", Run: complain}}},
-	}
+	)
 }
 
 func crash(context.Context, *cast) error {
@@ -95,44 +110,56 @@ func crash(context.Context, *cast) error {
 
 func complain(context.Context, *cast) error { return errors.New(strings.Repeat("no\x00\xff", 1<<18)) }
 
-func (a *application) call(ctx context.Context, c *cast) error {
-	query := url.Values{"name": {c.Data.Name}, "key": {c.IdempotencyKey()}, "worker": {strconv.Itoa(a.worker)}}
+func (a *application) call(ctx context.Context, c *cast) (err error) {
+	c.Outputs["receipt"], err = a.post(ctx, c.Data.Name, c)
+	return err
+}
+
+// post calls the service, which records the call under name, and returns the receipt.
+func (a *application) post(ctx context.Context, name string, c *cast) ([]byte, error) {
+	query := url.Values{"name": {name}, "key": {c.IdempotencyKey()}, "worker": {strconv.Itoa(a.worker)}}
 	if c.Attempt == 1 && (c.Method == "flaky" || c.Method == "ordered") {
 		query.Set("refuse", "yes")
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.service+"?"+query.Encode(), nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	response, err := a.client.Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return errors.New(response.Status)
+		return nil, errors.New(response.Status)
 	}
-	c.Outputs["receipt"], err = io.ReadAll(response.Body)
-	return err
+	return io.ReadAll(response.Body)
+}
+
+// savedReceipt is 0 before the call.
+func savedReceipt(c *cast) int {
+	receipt, _ := strconv.Atoi(string(c.Outputs["receipt"]))
+	return receipt
 }
 
 func (a *application) write(ctx context.Context, tx pgx.Tx, c *cast) error {
-	receipt, _ := strconv.Atoi(string(c.Outputs["receipt"])) // 0 before the call
+	return a.writeAs(ctx, tx, c, c.Stage)
+}
+
+func (a *application) writeAs(ctx context.Context, tx pgx.Tx, c *cast, stage string) error {
 	saw := []string{}
 	for _, result := range c.After {
 		saw = append(saw, strings.Trim(string(result), `"`))
 	}
-	_, err := tx.Exec(ctx, `insert into effects (name, stage, queue, worker, receipt, saw) values ($1, $2, $3, $4, $5, $6)`,
-		pgx.QueryExecModeExec, c.Data.Name, c.Stage, c.Queue, a.worker, receipt, saw)
+	_, err := tx.Exec(ctx, `insert into effects (name, stage, queue, worker, release, receipt, saw) values ($1, $2, $3, $4, $5, $6, $7)`,
+		pgx.QueryExecModeExec, c.Data.Name, stage, c.Queue, a.worker, a.release.Number, savedReceipt(c), saw)
 	return err
 }
 
 func (a *application) record(ctx context.Context, tx pgx.Tx, c *cast) error {
-	if c.SetResult(c.Data.Name); c.Data.Child {
-		// With a new id at each try, a follow-up that is sent twice also runs twice.
-		c.Emit(lateack.Message{
-			Queue: ledgerQueue, ID: fmt.Sprint(c.ID, "/", time.Now().UnixNano()), Method: "plain", Data: job{Name: childOf(c.Data.Name)},
-		})
+	c.SetResult(c.Data.Name)
+	if c.Data.Child {
+		c.Emit(followUp(childOf(c.Data.Name)))
 	}
 	return a.write(ctx, tx, c)
 }
@@ -146,6 +173,9 @@ func consume(ctx context.Context) error {
 	}()
 	a := &application{service: os.Getenv("SERVICE_URL"), client: http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 128}}}
 	a.worker, _ = strconv.Atoi(os.Getenv("WORKER"))
+	if err := json.Unmarshal([]byte(os.Getenv("RELEASE")), &a.release); err != nil {
+		return fmt.Errorf("read RELEASE: %w", err)
+	}
 	log, err := zap.NewProduction()
 	if err != nil {
 		return err

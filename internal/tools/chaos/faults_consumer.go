@@ -87,7 +87,7 @@ func (r *run) signal(ctx context.Context, worker int, signal syscall.Signal, mea
 
 func sendPoison(ctx context.Context, r *run, s step) error {
 	name, began := fmt.Sprint("poison-", s.number), time.Now()
-	if err := r.send(ctx, lateack.Message{Queue: foreignQueue, ID: name, Method: "poison", Data: job{Name: name}}); err != nil {
+	if err := r.send(ctx, lateack.Message{Queue: foreignQueue, ID: name, Method: "poison", Data: job{Name: name, Ending: endsDead}}); err != nil {
 		return err
 	}
 	if err := r.awaitLedger(ctx, name, ledger.Dead); err != nil {

@@ -51,7 +51,7 @@ func command(ctx context.Context, args []string) (int, error) {
 	flags.Uint64Var(&o.seed, "seed", 0, "fixes the casts and the schedule of faults (default: random)")
 	flags.IntVar(&o.casts, "casts", 20000, "publish at least this many casts")
 	flags.IntVar(&o.rate, "rate", 300, "casts a second")
-	flags.IntVar(&o.faults, "faults", 25, "how many faults")
+	flags.IntVar(&o.faults, "faults", 30, "how many faults")
 	flags.BoolVar(&o.cluster, "cluster", false, "use three RabbitMQ nodes")
 	flags.StringVar(&o.only, "only", "", "use only these `kinds` of fault, separated by commas")
 	flags.StringVar(&o.mutant, "mutant", "", "build the consumers with a `bug`, ack-early or no-fence, to see it caught")

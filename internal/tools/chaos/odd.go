@@ -63,7 +63,11 @@ func sendOddMessages(ctx context.Context, r *run, s step) error {
 			if ok, err := confirm.WaitContext(ctx); !ok {
 				return errors.Join(fmt.Errorf("the broker did not confirm %s", name), err)
 			}
-			r.expect(name, expectation{dies: odd.dies})
+			var want expectation
+			if odd.dies {
+				want.ending = endsDead
+			}
+			r.expect(name, want)
 		}
 		return nil
 	})

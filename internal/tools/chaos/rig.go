@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	workers     = 3 // the last goes through PgBouncer; on a cluster each has its own node
-	firstStarts = 8
-	heartbeat   = "?heartbeat=2"
+	workers      = 3           // on a cluster each has its own node
+	pooledWorker = workers - 1 // goes through PgBouncer
+	firstStarts  = 8
+	heartbeat    = "?heartbeat=2"
 
 	brokerConfig = "consumer_timeout = 3000"
 )
@@ -35,12 +36,15 @@ const (
 type rig struct {
 	nodes             []*servers.RabbitMQ
 	postgres, bouncer *servers.Server
-	db                *pgxpool.Pool  // direct, like the connections of onBroker
-	ledger            *ledger.Ledger // direct too
-	service           *service
-	workers           []*worker
-	publisher         *lateack.Publisher
-	versions          string
+	// toPrimary follows promotions, and has no faults. PgBouncer, db and ledger connect through it.
+	toPrimary          *faultproxy.Proxy
+	db                 *pgxpool.Pool
+	ledger             *ledger.Ledger
+	service            *service
+	workers            []*worker
+	publisher          *lateack.Publisher
+	versions           string
+	formerPostgresLogs string
 
 	closers []func()
 }
@@ -57,16 +61,22 @@ func (r *rig) startServers(ctx context.Context, cluster bool) (err error) {
 	if r.postgres, err = servers.StartPostgres(ctx); err != nil {
 		return err
 	}
-	r.onClose(func() { r.postgres.Close() })
-	if r.bouncer, err = servers.StartPgBouncer(ctx, r.postgres.URL); err != nil {
+	firstPrimary := r.postgres
+	r.onClose(func() { firstPrimary.Close() })
+	r.toPrimary, err = faultproxy.New(r.postgres.URL)
+	if err != nil {
+		return err
+	}
+	r.onClose(r.toPrimary.Close)
+	if r.bouncer, err = servers.StartPgBouncer(ctx, r.toPrimary.URL()); err != nil {
 		return err
 	}
 	r.onClose(func() { r.bouncer.Close() })
-	if r.db, err = pgxpool.New(ctx, r.postgres.URL); err != nil {
+	if r.db, err = pgxpool.New(ctx, r.toPrimary.URL()); err != nil {
 		return err
 	}
 	r.onClose(r.db.Close)
-	r.ledger, err = ledger.Open(r.postgres.URL)
+	r.ledger, err = ledger.Open(r.toPrimary.URL())
 	if err != nil {
 		return err
 	}
@@ -117,7 +127,7 @@ func (r *rig) onBroker(use func(*amqp.Connection, *amqp.Channel) error) error {
 
 // startConsumers races eight first starts on the empty database, and keeps three.
 func (r *rig) startConsumers(ctx context.Context, program, logs string, crashed func(string)) error {
-	r.service = &service{stalls: map[string]*stall{}}
+	r.service = &service{stalls: map[string]*stall{}, gates: map[string]*gate{}}
 	server := httptest.NewServer(r.service)
 	r.onClose(server.Close)
 
@@ -152,8 +162,8 @@ func (r *rig) startConsumers(ctx context.Context, program, logs string, crashed 
 }
 
 func (r *rig) newWorker(i int, logs string) (_ *worker, err error) {
-	w, database := &worker{}, r.postgres
-	if i == workers-1 {
+	w, database := &worker{release: firstRelease()}, r.postgres
+	if i == pooledWorker {
 		database = r.bouncer
 	}
 	if w.broker, err = faultproxy.New(r.nodes[i%len(r.nodes)].URL); err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,9 +22,19 @@ type run struct {
 	bursts, dropped int
 	injected        map[string]int
 	times           map[string][]time.Duration
+	releases        []release
+	rollback        rollback
+
+	oldestRelease atomic.Int64 // that any consumer runs
+
+	// Callers wait for their answers until the casts have ended, which is after the workload has.
+	callers        sync.WaitGroup
+	callersContext context.Context
+	stopCallers    func()
 
 	mu       sync.Mutex
 	expected map[string]expectation
+	answers  map[string]answer
 	troubles map[string][]string // violations seen before the audit
 }
 
@@ -54,7 +65,8 @@ func (r *run) blame(err error) error {
 func execute(ctx context.Context, o options, steps []step, logs string) (*report, error) {
 	r := &run{
 		options: o, injected: map[string]int{}, times: map[string][]time.Duration{},
-		expected: map[string]expectation{}, troubles: map[string][]string{},
+		expected: map[string]expectation{}, answers: map[string]answer{}, troubles: map[string][]string{},
+		releases: []release{firstRelease()}, rollback: newRollback(),
 	}
 	defer r.close()
 	program, err := os.Executable()
@@ -81,6 +93,7 @@ func execute(ctx context.Context, o options, steps []step, logs string) (*report
 	began, faultsOver, published := time.Now(), make(chan struct{}), make(chan error, 1)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	r.callersContext, r.stopCallers = context.WithCancel(ctx)
 	go func() { published <- r.blame(r.publish(ctx, faultsOver)) }()
 	if err = r.blame(r.inflict(ctx, steps)); err != nil {
 		cancel()
@@ -94,6 +107,7 @@ func execute(ctx context.Context, o options, steps []step, logs string) (*report
 	if err != nil {
 		return nil, err
 	}
+	r.awaitCallers()
 	for _, w := range r.workers {
 		if err := r.blame(w.retire().end(ctx, syscall.SIGTERM)); err != nil {
 			return nil, err
@@ -167,6 +181,13 @@ func (r *run) settle(ctx context.Context) (waiting int, err error) {
 
 // hasLiveCasts reports whether any cast has neither ended nor become a dead letter.
 func (r *run) hasLiveCasts(ctx context.Context) (bool, error) {
+	if len(r.rollback.forgotten) > 0 { // a join may wait for a cast that is gone, which only the auditor can tell
+		e, err := r.gather(ctx)
+		if err != nil {
+			return false, err
+		}
+		return len(audit(e).violations[stuck]) > 0, nil
+	}
 	queues, err := r.ledger.Status(ctx)
 	if err != nil {
 		return false, err
@@ -182,7 +203,7 @@ func (r *run) hasLiveCasts(ctx context.Context) (bool, error) {
 }
 
 func (r *run) saveServerLogs(dir string) {
-	logs := map[string]string{"postgres": r.postgres.Log(), "pgbouncer": r.bouncer.Log()}
+	logs := map[string]string{"postgres": r.formerPostgresLogs + r.postgres.Log(), "pgbouncer": r.bouncer.Log()}
 	for i, node := range r.nodes {
 		logs[fmt.Sprint("rabbitmq-", i)] = node.Log()
 	}

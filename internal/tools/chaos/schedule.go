@@ -17,13 +17,18 @@ type fault struct {
 	inject func(context.Context, *run, step) error
 }
 
-const leaderKill = "leader-kill"
+const (
+	leaderKill = "leader-kill"
+	diskFull   = "disk-full"
+)
 
 var faults = []fault{
 	{"kill", 6, killConsumer},
 	{"sigterm", 3, terminateConsumer},
 	{"freeze", 2, freezeConsumer},
 	{"partition", 1, partitionConsumer},
+	{"deploy", 2, deploy},
+	{"crash-loop", 1, crashLoop},
 	{"poison", 1, sendPoison},
 	{"long-stage", 1, outlastConsumerTimeout},
 	{"odd-messages", 1, sendOddMessages},
@@ -41,6 +46,9 @@ var faults = []fault{
 	{"postgres-kill", 1, killPostgres},
 	{"postgres-restart", 1, restartPostgres},
 	{"postgres-read-only", 1, makeReadOnly},
+	{"promote-synchronous", 1, promoteSynchronous},
+	{"promote-lagging", 1, promoteLagging},
+	{diskFull, 1, fillDisk},
 	{"lost-commit-answer", 6, loseCommitAnswer},
 	{"pgbouncer-kill", 1, killBouncer},
 }
@@ -54,6 +62,12 @@ type step struct {
 	worker        int
 	// signal, unless 0, ends the worker's process in the middle of an outage.
 	signal syscall.Signal
+}
+
+// random returns the source of any further choices that the step's fault makes.
+func (s step) random(seed uint64) *rand.Rand {
+	const streamsTaken = 2 // by the schedule and the workload
+	return rand.New(rand.NewPCG(seed, streamsTaken+uint64(s.number)))
 }
 
 // schedule has every kind of fault once, and then draws them by weight.
@@ -72,6 +86,15 @@ func schedule(o options) ([]step, error) {
 				return nil, fmt.Errorf("there is no fault %q; there are %s (%s needs -cluster)", name, strings.Join(names, ", "), leaderKill)
 			}
 			kinds = append(kinds, all[i])
+		}
+	}
+	isDiskFull := func(f fault) bool { return f.name == diskFull }
+	if slices.ContainsFunc(kinds, isDiskFull) {
+		if err := canFillDisk(); err != nil && o.only != "" {
+			return nil, fmt.Errorf("%s cannot run here: %w", diskFull, err)
+		} else if err != nil {
+			say("%s cannot run here, and is left out: %v", diskFull, err)
+			kinds = slices.DeleteFunc(kinds, isDiskFull)
 		}
 	}
 	random, deck := rand.New(rand.NewPCG(o.seed, 0)), slices.Clone(kinds)

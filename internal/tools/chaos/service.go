@@ -14,6 +14,7 @@ type service struct {
 	mu     sync.Mutex
 	calls  []call // a call's receipt is its place here, from 1
 	stalls map[string]*stall
+	gates  map[string]*gate
 }
 
 type call struct{ name, key string }
@@ -51,6 +52,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	s.calls = append(s.calls, call{query.Get("name"), query.Get("key")})
 	receipt, st := len(s.calls), s.stalls[query.Get("name")]
+	g := s.gates[query.Get("name")]
 	first := st != nil && !st.called
 	if first {
 		st.called = true
@@ -68,6 +70,9 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-st.released:
 		case <-r.Context().Done():
 		}
+	}
+	if g != nil {
+		g.pass(r.Context())
 	}
 	time.Sleep(time.Duration(receipt%20) * time.Millisecond) // so that faults find calls under way
 	fmt.Fprint(w, receipt)

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -25,6 +26,7 @@ type worker struct {
 	crashed func(string) // told of an exit that nothing called for
 
 	mu      sync.Mutex
+	release release // what the next process runs
 	current *process
 	retired bool
 	reaping sync.WaitGroup
@@ -39,6 +41,8 @@ type process struct {
 func (w *worker) start() error {
 	cmd := exec.Command(w.program, consumeCommand)
 	cmd.Env, cmd.Stderr, cmd.SysProcAttr = append(os.Environ(), w.env...), w.log, ownGroup()
+	release, _ := json.Marshal(w.release) // numbers and strings always encode
+	cmd.Env = append(cmd.Env, "RELEASE="+string(release))
 	_, inErr := cmd.StdinPipe() // closes if we die
 	out, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
@@ -65,6 +69,13 @@ func (w *worker) start() error {
 		}
 	})
 	return nil
+}
+
+// install sets the release that the worker runs from its next start on.
+func (w *worker) install(r release) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.release = r
 }
 
 func (w *worker) process() *process {

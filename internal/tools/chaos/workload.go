@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/lateack/lateack"
 )
@@ -48,12 +50,17 @@ func draw(random *rand.Rand, n int) []lateack.Message {
 		m.Queue = foreignQueue
 	case roll < 27:
 		return []lateack.Message{m, m}
+	case roll < 29:
+		m = evolvingCast(random, m.ID)
 	}
 	return []lateack.Message{m}
 }
 
 // publish sends the workload until there has been enough of it and faultsOver is closed.
-func (r *run) publish(ctx context.Context, faultsOver <-chan struct{}) error {
+// It returns once the scenarios that it started are over.
+func (r *run) publish(ctx context.Context, faultsOver <-chan struct{}) (err error) {
+	var scenarios errgroup.Group
+	defer func() { err = errors.Join(err, scenarios.Wait()) }()
 	random, due, last := rand.New(rand.NewPCG(r.seed, 1)), 0.0, time.Now()
 	for n := 0; ; {
 		rate := r.rate
@@ -72,6 +79,11 @@ func (r *run) publish(ctx context.Context, faultsOver <-chan struct{}) error {
 		due, last = due+time.Since(last).Seconds()*float64(rate), time.Now()
 		var batch []lateack.Message
 		for float64(n) < due && len(batch) < 500 {
+			if play := drawScenario(random, fmt.Sprint("c", n)); play != nil {
+				scenarios.Go(func() error { return play(ctx, r) })
+				n++
+				continue
+			}
 			more := draw(random, n)
 			if batch, n = append(batch, more...), n+len(more); len(more) == 2 {
 				n-- // a duplicate
@@ -85,6 +97,7 @@ func (r *run) publish(ctx context.Context, faultsOver <-chan struct{}) error {
 
 // send repeats the messages until all are confirmed, and tells the auditor of them.
 func (r *run) send(ctx context.Context, messages ...lateack.Message) error {
+	oldestRelease := int(r.oldestRelease.Load())
 	var direct, inTx []lateack.Message
 	for _, m := range messages {
 		if m.Queue == ledgerQueue {
@@ -96,7 +109,7 @@ func (r *run) send(ctx context.Context, messages ...lateack.Message) error {
 	if err := until(ctx, "the broker to confirm", func() (bool, error) { return true, r.publisher.CastMany(ctx, direct) }); err != nil {
 		return err
 	}
-	r.confirmed(direct)
+	r.confirmed(direct, oldestRelease)
 	if len(inTx) == 0 {
 		return nil
 	}
@@ -112,17 +125,24 @@ func (r *run) send(ctx context.Context, messages ...lateack.Message) error {
 	}); err != nil {
 		return err
 	}
-	r.confirmed(inTx)
+	r.confirmed(inTx, oldestRelease)
 	return nil
 }
 
-func (r *run) confirmed(messages []lateack.Message) {
+func (r *run) confirmed(messages []lateack.Message, oldestRelease int) {
 	for _, m := range messages {
+		j := m.Data.(job)
 		r.expect(m.ID, expectation{
-			enters: m.Method == "guarded" || m.Method == "ordered", dies: m.Method == "poison", key: m.Key, after: m.After,
+			ending: j.Ending, enters: m.Method == "guarded" || m.Method == "ordered",
+			key: m.Key, group: m.Group, after: m.After,
+			hasDeadline: m.Method == deadlineMethod, hasCaller: m.Method == answeringMethod,
+			evolving: m.Method == evolvingMethod, oldestRelease: oldestRelease,
 		})
-		if m.Data.(job).Child {
+		if j.Child {
 			r.expect(childOf(m.ID), expectation{parent: m.ID})
+		}
+		if m.Method == deadlineMethod {
+			r.expect(undoOf(m.ID), expectation{parent: m.ID, undoes: true})
 		}
 	}
 }
