@@ -26,7 +26,8 @@ func deploy(ctx context.Context, r *run, s step) error {
 		if err := r.send(ctx, messages...); err != nil {
 			return err
 		}
-		if err := sleep(ctx, s.length/5); err != nil {
+		// A long pause lets a cast that started under the new release retry under the old.
+		if err := sleep(ctx, s.length/2); err != nil {
 			return err
 		}
 		w.install(next)
