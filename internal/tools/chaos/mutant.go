@@ -23,7 +23,7 @@ var mutants = map[string][]edit{
 	},
 	"no-fence": {
 		{"ledger/transition.go", "err != nil || o.answer.applied {", "true {"},
-		{"ledger/transact.go", "err != nil || !t.op.answer.applied {", "err != nil {"},
+		{"ledger/transact.go", "if !t.op.answer.applied {", "if false {"},
 	},
 }
 
