@@ -16,7 +16,7 @@ import (
 type Config struct {
 	// BrokerURL is an amqp:// or amqps:// URL. Its query may set heartbeat (in
 	// seconds), cacertfile, certfile, keyfile, server_name_indication and
-	// auth_mechanism=external.
+	// auth_mechanism=external. It may name several nodes, with commas between the hosts.
 	BrokerURL string
 	// BrokerTLS replaces the TLS settings in an amqps:// URL.
 	BrokerTLS *tls.Config
