@@ -42,6 +42,8 @@ type Cast[T any] struct {
 	Meta map[string]any
 	// ContentType is the message's, if it named one.
 	ContentType string
+	// IsCall reports whether a caller was waiting for the result when the cast was claimed.
+	IsCall bool
 
 	input   *runner.Input
 	emits   []wire.Draft
@@ -67,6 +69,14 @@ func (c *Cast[T]) oldestStageName() string {
 // IsLastStage reports whether the cast is done once this stage succeeds. That is
 // so at the end of the pipeline, unless a deploy has moved stages under the cast.
 func (c *Cast[T]) IsLastStage() bool { return c.input != nil && c.input.IsLastStage() }
+
+// Redact returns a text without the secrets of the cast's message, for a log.
+func (c *Cast[T]) Redact(text string) string {
+	if c.input == nil {
+		return text
+	}
+	return c.input.Message.Redact(text)
+}
 
 // Emit adds a follow-up cast, which is sent if and only if this stage commits.
 // By default it goes to this cast's queue, in this cast's group, with an id
@@ -125,7 +135,7 @@ func decodeCast[T any](in *runner.Input) (*Cast[T], payload.Changes, error) {
 		Queue: in.Queue, ID: m.ID, Method: m.Method, Stage: in.Stage, Attempt: in.Attempt,
 		Key: m.Key, Group: m.Group, Parent: m.Parent,
 		Outputs: map[string]json.RawMessage{},
-		After:   in.After, Meta: m.MetaWithSecrets(), ContentType: m.ContentType,
+		After:   in.After, Meta: m.MetaWithSecrets(), ContentType: m.ContentType, IsCall: in.IsCall,
 		input: in,
 	}
 	dataChanges, err := payload.Decode(in.Data, in.Cache, &c.Data)

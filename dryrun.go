@@ -77,7 +77,7 @@ func (r DryRun) newCast() (*runner.Cast, error) {
 	}
 	draft := r.Message.draft()
 	draft.Queue = cmp.Or(draft.Queue, "dry-run")
-	draft.Method = pipeline.Method
+	draft.Method = pipeline.MethodFor(draft.Method)
 	message, err := draft.Encode()
 	if err != nil {
 		return nil, err

@@ -20,7 +20,7 @@ var layers = [][]string{
 	{"internal/runner"},
 	{"internal/flow"},
 	{"internal/wire"},
-	{"internal/dialect", "internal/payload"},
+	{"internal/dialect", "internal/host", "internal/payload"},
 	{"broker", "executor", "ledger"},
 	{"internal/outage", "migrations"},
 }

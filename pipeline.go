@@ -11,7 +11,12 @@ import (
 	"github.com/lateack/lateack/internal/flow"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
 )
+
+// AnyMethod is the Method of a pipeline that serves every method which no other
+// pipeline of its queue does. Its stages see the message's own method.
+const AnyMethod = ledger.AnyMethod
 
 // Pipeline is the stages that one method runs, in order. T is the cast's data,
 // decoded from JSON; with T = []byte it is the raw body.

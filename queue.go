@@ -8,6 +8,7 @@ import (
 
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/engine"
+	"github.com/lateack/lateack/internal/host"
 	"github.com/lateack/lateack/internal/intake"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
@@ -25,6 +26,10 @@ type Queue struct {
 	// Dialect makes the queue serve the callers of another RPC library.
 	Dialect Dialect
 
+	// Workers is the processes that its stages run in, if any do. The consumer starts
+	// and watches them, and takes no casts while one that is needed is not ready.
+	Workers Workers
+
 	// RequireID makes a dead letter of a message with no id, which would
 	// otherwise be given one.
 	RequireID bool
@@ -39,6 +44,10 @@ type Queue struct {
 	// never seen, before it is a dead letter. The default is 24 hours.
 	JoinWait time.Duration
 }
+
+// Workers is long-lived processes that run tries for a consumer. A YAML file's
+// workers make them; they cannot be written outside this module.
+type Workers interface{ Processes() host.Processes }
 
 // Binding routes an exchange's messages to a queue.
 type Binding struct {
@@ -112,6 +121,9 @@ func (q Queue) compile() (engine.Queue, error) {
 	for _, b := range q.Bindings {
 		exchange := broker.Exchange{Name: b.Exchange, Kind: cmp.Or(b.Kind, "topic")}
 		compiled.Bindings = append(compiled.Bindings, intake.Binding{Exchange: exchange, RoutingKey: b.RoutingKey})
+	}
+	if q.Workers != nil {
+		compiled.Workers = q.Workers.Processes()
 	}
 	if q.Dialect != nil {
 		compiled.Dialect = q.Dialect.Protocol()

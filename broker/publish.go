@@ -23,6 +23,8 @@ type Message struct {
 	// Exchange, if set, is used in place of Queue. With neither, the message is a
 	// reply to the queue RoutingKey, and is dropped if that is gone.
 	Exchange, RoutingKey string
+	// Mandatory makes it an error, ErrUnroutable, if a reply's queue is gone.
+	Mandatory bool
 
 	amqp.Publishing
 }
@@ -227,6 +229,8 @@ func (c *Client) publishTogether(ctx context.Context, patience time.Duration, me
 			continue
 		} else if p.exchange != "" {
 			errs[i] = fmt.Errorf("%w: no queue is bound to the exchange %s for the routing key %q", ErrUnroutable, p.exchange, p.key)
+		} else if messages[i].Mandatory {
+			errs[i] = fmt.Errorf("%w: the reply queue %s does not exist", ErrUnroutable, p.key)
 		} else {
 			c.known.Delete(destination{queue: p.key})
 			errs[i] = fmt.Errorf("the queue %s does not exist, or has just been deleted", p.key)
@@ -249,7 +253,7 @@ func (c *Client) stream(ctx context.Context, s *sender, messages []Message, parc
 			if m.DeliveryMode = amqp.Persistent; m.Delay > 0 {
 				m.Expiration = strconv.FormatInt((m.Delay + time.Millisecond).Milliseconds(), 10)
 			}
-			p, mandatory := parcels[sending[n]], m.Queue != "" || m.Exchange != ""
+			p, mandatory := parcels[sending[n]], m.Queue != "" || m.Exchange != "" || m.Mandatory
 			confirm, _ := s.ch.PublishWithDeferredConfirmWithContext(ctx, p.exchange, p.key, mandatory, false, m.Publishing)
 			select {
 			case confirms <- confirm:

@@ -155,7 +155,9 @@ func (c *Client) route(ctx context.Context, m *Message) (exchange, key string, e
 	}
 	if _, ok := c.known.Load(to); !ok {
 		// RabbitMQ 4.2 does not tell a user who may only publish whether a queue exists. If it does not, the message is returned.
-		if err := prepare(); err != nil && !(m.Delay == 0 && errors.Is(err, errMayNotLook)) {
+		err := prepare()
+		mayGoUnchecked := m.Delay == 0 && errors.Is(err, errMayNotLook)
+		if err != nil && !mayGoUnchecked {
 			return "", "", err
 		}
 		c.known.Store(to, true)

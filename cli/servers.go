@@ -24,13 +24,14 @@ var (
 	errNoDatabase = usagef("DATABASE_URL is not set; it names the ledger's Postgres, as in postgres://USER:PASSWORD@HOST:5432/NAME")
 )
 
-// servers is the program's configuration, with the environment's URLs where it has none.
+// servers is the program's configuration, with the environment's URLs where it has none. The
+// names with LATEACK_ win, since workers inherit the environment and may have a use for the plain ones.
 type servers struct{ lateack.Config }
 
 func serversOf(cfg lateack.Config) servers {
-	cfg.BrokerURL = cmp.Or(cfg.BrokerURL, os.Getenv("AMQP_URL"))
+	cfg.BrokerURL = cmp.Or(cfg.BrokerURL, os.Getenv("LATEACK_AMQP_URL"), os.Getenv("AMQP_URL"))
 	if cfg.Pool == nil {
-		cfg.DatabaseURL = cmp.Or(cfg.DatabaseURL, os.Getenv("DATABASE_URL"))
+		cfg.DatabaseURL = cmp.Or(cfg.DatabaseURL, os.Getenv("LATEACK_DATABASE_URL"), os.Getenv("DATABASE_URL"))
 	}
 	return servers{cfg}
 }

@@ -32,7 +32,10 @@ func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 // If the cast's row is not as that one needs it, it goes on to the one that fits.
 func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 	sum := sha256.Sum256(a.Body)
-	stages := c.session.stageLists[pipelineName{a.Queue, a.Method}]
+	stages, listed := c.session.stageLists[pipelineName{a.Queue, a.Method}]
+	if !listed {
+		stages = c.session.stageLists[pipelineName{a.Queue, AnyMethod}]
+	}
 	kind := opClaimNew
 	if a.Known || !a.RecordedAt.IsZero() {
 		kind = opClaimKnown

@@ -107,6 +107,7 @@ func (s *Session) queueGroup(b *pgx.Batch, ops []*op) *group {
 	g.queueAdvances(byKind[opAdvance])
 	g.queueWaits(byKind[opWait])
 	g.queueEndings(byKind[opEnd])
+	g.queueCallersCauses(ops)
 	g.queueTakeKeys(byKind[opTakeKey])
 
 	g.queueResumableClaims(byKind[opClaimResumable])

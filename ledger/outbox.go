@@ -56,6 +56,8 @@ type Outgoing struct {
 	Home string
 	// RecordedAt is as in [Claim]. It is zero unless the cast is to be run from this ledger.
 	RecordedAt time.Time
+	// Tries counts the times that the row has been taken, from 1.
+	Tries int
 }
 
 // OutboxReady signals when the outbox may have new rows, and at least every second.
@@ -111,7 +113,7 @@ func (s *Session) takeDue(ctx context.Context) (outboxBatch, error) {
 		wanted     bool
 	)
 	columns := []any{&serial, &row.Home, &row.Queue, &row.ID, &recordedAt, &row.Method, &row.Body, &row.Envelope, &row.Reply,
-		(*string)(&row.State), &row.Stage, &row.Attempt, &row.Error, &row.Expired, &wanted}
+		(*string)(&row.State), &row.Stage, &row.Attempt, &row.Error, &row.Expired, &row.Tries, &wanted}
 	err := s.chore(ctx, func(b *pgx.Batch) {
 		forEachRow(b.Queue(sql("take_due"), s.queues, s.cfg.Broker), columns, func() {
 			row.RecordedAt = recordedAt.Time

@@ -41,6 +41,9 @@ type SessionConfig struct {
 	OnNewerSchema func(error)
 }
 
+// AnyMethod stands, in a [Served], for every method that has no entry of its own.
+const AnyMethod = "*"
+
 // Served describes a queue of a session, for operators.
 type Served struct {
 	// Home is the broker queue that its casts are sent to.

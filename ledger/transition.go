@@ -23,6 +23,9 @@ type Transition struct {
 	// cast is due. With Resumable there is none, and [Session.Resume] takes the cast.
 	Resend, Resumable bool
 	Sends             []Send
+	// CallersCause, if set, is what the callers of a failed or dead cast are told in
+	// place of Error. It is kept only until the reply has been published.
+	CallersCause string
 	// Event and Detail go into the history, under the stage that the cast was at.
 	// The default event is the state.
 	Event, Detail string
@@ -53,7 +56,7 @@ func (c *Claim) transitionOp(t *Transition) *op {
 	if c.HasKey && (kind == opEnd || kind == opWait && (t.FreeKey || t.State == Dead)) {
 		o.key = c.Key
 	}
-	o.size = len(t.Data) + len(t.Outputs) + len(t.Result)
+	o.size = len(t.Data) + len(t.Outputs) + len(t.Result) + len(t.CallersCause)
 	for _, send := range t.Sends {
 		o.size += len(send.Body) + len(send.Envelope)
 	}
@@ -176,6 +179,19 @@ func (g *group) queueEndings(ops []*op) {
 		column(ops, opState),
 		sparse(ops, func(o *op) bool { return o.transition.Expired }))
 	g.queueFenced("end", args...)
+}
+
+func (g *group) queueCallersCauses(ops []*op) {
+	var with []*op
+	for _, o := range ops {
+		if o.transition.CallersCause != "" {
+			with = append(with, o)
+		}
+	}
+	if len(with) > 0 {
+		g.batch.Queue(sql("set_callers_causes"),
+			column(with, opQueue), column(with, opID), column(with, func(o *op) string { return o.transition.CallersCause }))
+	}
 }
 
 // A pendingSend is a follow-up, with the op that sends it.

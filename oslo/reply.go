@@ -3,6 +3,7 @@ package oslo
 import (
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 
@@ -48,14 +49,35 @@ func (e Exception) Error() string {
 
 var objectStart = regexp.MustCompile(`\{\s*"`)
 
-// exceptionOf returns the first exception in a cause, or else one that names the cast's state.
-func exceptionOf(a dialect.Answer) Exception {
-	cause := []byte(a.Cause)
-	for _, at := range objectStart.FindAllIndex(cause, -1) {
-		var e Exception
-		if decodeFirst(cause[at[0]:], &e) == nil && e.Class != "" && e.Module != "" {
-			return e
+// findException returns the first exception that starts in the first 8 KiB of a cause.
+func findException(cause string) (e Exception, found bool) {
+	text := []byte(cause)
+	for _, at := range objectStart.FindAllIndex(text[:min(len(text), 8<<10)], -1) {
+		e = Exception{}
+		if decodeFirst(text[at[0]:], &e) == nil && e.Class != "" && e.Module != "" {
+			return e, true
 		}
+	}
+	return e, false
+}
+
+// CallersCause returns the exception that an error names, if it names one.
+func (serving) CallersCause(err error) string {
+	e, found := errors.AsType[Exception](err)
+	if !found {
+		e, found = findException(fmt.Sprint(err))
+	}
+	text, encodeErr := payload.Marshal(e)
+	if !found || encodeErr != nil {
+		return ""
+	}
+	return string(text)
+}
+
+// exceptionOf returns the exception in a cause, or else one that names the cast's state.
+func exceptionOf(a dialect.Answer) Exception {
+	if e, found := findException(a.Cause); found {
+		return e
 	}
 	e := Exception{Class: "CastFailed", Module: "lateack", Message: a.Cause}
 	switch a.State {

@@ -21,11 +21,11 @@ import (
 	"github.com/lateack/lateack/internal/wire"
 )
 
-// These are oslo.messaging's control_exchange and rabbit_transient_queues_ttl.
-const (
-	defaultExchange = "openstack"
-	fanoutExpiry    = 30 * time.Minute
-)
+// DefaultExchange is the default of oslo.messaging's control_exchange.
+const DefaultExchange = "openstack"
+
+// fanoutExpiry is that of its rabbit_transient_queues_ttl.
+const fanoutExpiry = 30 * time.Minute
 
 // Server is a [lateack.Dialect] that serves oslo.messaging clients. The ledger
 // keeps casts to the topic under the queue's name, and those to this server and
@@ -38,6 +38,10 @@ type Server struct {
 	// Durable and Quorum must match the clients' amqp_durable_queues and
 	// rabbit_quorum_queue. Quorum implies Durable.
 	Durable, Quorum bool
+	// TransientQuorum must match their rabbit_transient_quorum_queue, which makes the fanout exchange durable.
+	TransientQuorum bool
+	// TopicOnly leaves what is sent to one server, or to all of them, to the Python servers. Server is then not used.
+	TopicOnly bool
 }
 
 var _ lateack.Dialect = Server{}
@@ -48,38 +52,68 @@ func (s Server) Protocol() dialect.Server { return serving(s) }
 type serving Server
 
 // Policy follows a Python server: a caller hears at once of a method that does
-// not exist, and a request runs on whichever compatible version is deployed.
+// not exist, a request runs on whichever compatible version is deployed, and a
+// reply waits for a caller that is reconnecting.
 func (serving) Policy() dialect.Policy {
-	return dialect.Policy{FailUnknownCalls: true, RoutesChange: true}
+	return dialect.Policy{FailUnknownCalls: true, RoutesChange: true, ReplyQueuesReturn: true}
 }
 
-// Sources returns the topic's queue, the server's own and its fanout queue.
+// Sources returns the topic's queue and, unless they are left to Python, the server's own and its fanout queue.
 func (s serving) Sources(topic string, methods []string) ([]dialect.Source, error) {
-	server := s.Server
-	if server == "" {
-		var err error
-		if server, err = os.Hostname(); err != nil {
-			return nil, fmt.Errorf("the server has no name, and the host's is unknown: %w", err)
-		}
-	}
-	if err := cmp.Or(wire.CheckName("the exchange", s.Exchange), wire.CheckName("the server", server), checkMethods(methods)); err != nil {
+	if err := cmp.Or(wire.CheckName("the exchange", s.Exchange), checkMethods(methods)); err != nil {
 		return nil, err
 	}
-	durable, own := s.Durable || s.Quorum, topic+"."+server
-	control := broker.Exchange{Name: cmp.Or(s.Exchange, defaultExchange), Kind: "topic", Transient: !durable}
-	args, fanoutArgs := amqp.Table{}, amqp.Table{"x-expires": fanoutExpiry.Milliseconds()}
-	if s.Quorum {
-		args["x-queue-type"], fanoutArgs["x-queue-type"] = "quorum", "quorum"
+	shared := s.controlQueue(topic)
+	if s.TopicOnly {
+		return []dialect.Source{shared}, nil
 	}
-	return []dialect.Source{
-		{CastQueue: topic, Name: topic, Durable: durable, Args: args, Exchange: control, RoutingKey: topic},
-		{CastQueue: own, Name: own, Durable: durable, Args: args, Exchange: control, RoutingKey: own},
-		// No Python process declares this queue, so it can be durable, and keep its name over a restart.
-		{
-			CastQueue: own, Name: fanoutExchange(topic) + "_" + server, Durable: true, Args: fanoutArgs, RoutingKey: topic,
-			Exchange: broker.Exchange{Name: fanoutExchange(topic), Kind: "fanout", Transient: true, AutoDelete: true},
-		},
-	}, nil
+	server, err := s.name()
+	if err != nil {
+		return nil, err
+	}
+	own := s.controlQueue(topic + "." + server)
+	// No Python process declares this queue, so it can be durable, and keep its name over a restart.
+	fanout := dialect.Source{
+		CastQueue:  own.CastQueue,
+		Name:       fanoutExchange(topic) + "_" + server,
+		Durable:    true,
+		Args:       s.queueArguments(),
+		Exchange:   broker.Exchange{Name: fanoutExchange(topic), Kind: "fanout", Transient: !s.TransientQuorum, AutoDelete: true},
+		RoutingKey: topic,
+	}
+	fanout.Args["x-expires"] = fanoutExpiry.Milliseconds()
+	return []dialect.Source{shared, own, fanout}, nil
+}
+
+func (s serving) name() (string, error) {
+	if s.Server != "" {
+		return s.Server, wire.CheckName("the server", s.Server)
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return "", fmt.Errorf("the server has no name, and the host's is unknown: %w", err)
+	}
+	return host, nil
+}
+
+// controlQueue is a queue that is bound to the control exchange by its own name.
+func (s serving) controlQueue(name string) dialect.Source {
+	durable := s.Durable || s.Quorum
+	return dialect.Source{
+		CastQueue:  name,
+		Name:       name,
+		Durable:    durable,
+		Args:       s.queueArguments(),
+		Exchange:   broker.Exchange{Name: cmp.Or(s.Exchange, DefaultExchange), Kind: "topic", Transient: !durable},
+		RoutingKey: name,
+	}
+}
+
+func (s serving) queueArguments() amqp.Table {
+	if s.Quorum {
+		return amqp.Table{"x-queue-type": "quorum"}
+	}
+	return amqp.Table{}
 }
 
 func fanoutExchange(topic string) string { return topic + "_fanout" }

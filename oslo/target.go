@@ -37,7 +37,7 @@ const maxExpiry = (1<<32 - 1) * time.Millisecond
 
 // Encode returns a request as an oslo.messaging client would send it.
 func (t sending) Encode(topic string, r dialect.Request) (out broker.Message, err error) {
-	out.Exchange, out.RoutingKey = cmp.Or(t.Exchange, defaultExchange), topic
+	out.Exchange, out.RoutingKey = cmp.Or(t.Exchange, DefaultExchange), topic
 	switch {
 	case !r.NotBefore.IsZero():
 		return out, errors.New("a message to an oslo.messaging server cannot have a delay")

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,6 +32,20 @@ func (r *Router) Route(method string) (*runner.Pipeline, error) {
 
 // choose returns the one of methods that serves a message's method.
 func (r *Router) choose(method string, methods []string) (string, error) {
+	i := slices.Index(methods, ledger.AnyMethod)
+	if i < 0 {
+		return r.chooseByName(method, methods)
+	}
+	if method == "" && r.dialect != nil { // a request that could not be read
+		return "", errors.New("the request has no method")
+	}
+	if chosen, err := r.chooseByName(method, slices.Concat(methods[:i], methods[i+1:])); err == nil && method != "" {
+		return chosen, nil
+	}
+	return ledger.AnyMethod, nil
+}
+
+func (r *Router) chooseByName(method string, methods []string) (string, error) {
 	switch {
 	case r.dialect != nil:
 		return r.dialect.Route(method, methods)

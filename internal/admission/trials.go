@@ -4,10 +4,12 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/host"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/ledger"
 )
@@ -26,6 +28,8 @@ type Trials struct {
 	running      int
 	runningAlone bool
 	sideBySide   int // how many repeat trials may start in company
+	// lastWorkerDeath is when a worker last died in a try that was no trial.
+	lastWorkerDeath time.Time
 }
 
 // A Trial is a suspect's permission to run one step.
@@ -37,8 +41,8 @@ type Trial struct {
 	repeat, alone bool
 }
 
-// Begin returns a trial for a suspect, or else the transition that puts it off.
-func (t *Trials) Begin(ctx context.Context, cast *runner.Cast) (*Trial, *ledger.Transition, error) {
+// Begin returns a trial for a suspect, or else the transition that puts it off. workers is nil if the queue has none.
+func (t *Trials) Begin(ctx context.Context, cast *runner.Cast, workers host.Processes) (*Trial, *ledger.Transition, error) {
 	if fatal, died := cast.Rules().FatalTrial(); died {
 		lifetime, othersDied, err := t.Session.Death(ctx, cast.Queue.Name, fatal.Consumer, cast.Rules().Progress().Suspicion.LastVictim)
 		if err != nil {
@@ -49,6 +53,10 @@ func (t *Trials) Begin(ctx context.Context, cast *runner.Cast) (*Trial, *ledger.
 	rules := cast.Rules()
 	suspicion := rules.Progress().Suspicion
 	consumer, uptime := t.Session.Uptime()
+	calm := uptime
+	if workers != nil {
+		calm = min(calm, workers.Calm())
+	}
 
 	// A guilty cast runs only its OnDead, and needs no more than the mark.
 	trial := &Trial{}
@@ -58,12 +66,12 @@ func (t *Trials) Begin(ctx context.Context, cast *runner.Cast) (*Trial, *ledger.
 				zap.Int("crashes", cast.At.Crashes), zap.Duration("calm", suspicion.CalmNeeded()))
 		}
 		trial = nil
-		if suspicion.Waited > 0 && uptime >= suspicion.CalmNeeded() {
+		if suspicion.Waited > 0 && calm >= suspicion.CalmNeeded() {
 			trial = t.tryToStart(suspicion)
 		}
 	}
 	if trial == nil {
-		return nil, new(rules.PutOff(uptime, rand.Float64())), nil
+		return nil, new(rules.PutOff(calm, rand.Float64())), nil
 	}
 	trial.Mark = rules.BeginTrial(consumer, uptime, trial.alone)
 	return trial, nil, nil
@@ -84,6 +92,19 @@ func (t *Trials) tryToStart(suspicion flow.Suspicion) *Trial {
 	t.running++
 	t.runningAlone = trial.alone
 	return trial
+}
+
+// AfterWorkerDeath returns the transition for a try whose worker died. trial is nil if the cast was no suspect.
+func (t *Trials) AfterWorkerDeath(cast *runner.Cast, trial *Trial, cause error) ledger.Transition {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var mark flow.Trial
+	if trial == nil {
+		t.lastWorkerDeath = time.Now()
+	} else {
+		mark = flow.DecodeProgress(trial.Mark.Progress).Suspicion.Trial
+	}
+	return cast.Rules().AfterWorkerDeath(cast.CauseOf(cause), mark, cast.LastTryTook(), t.lastWorkerDeath)
 }
 
 // End ends the trial. cleared says whether the cast is no longer a suspect.

@@ -12,6 +12,7 @@ import (
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/admission"
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/host"
 	"github.com/lateack/lateack/internal/meter"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
@@ -28,6 +29,8 @@ type Handler struct {
 	// RequireID makes a dead letter of a message with no id.
 	RequireID bool
 	Admission *admission.Policy
+	// Workers is nil if every stage runs in this process.
+	Workers host.Processes
 
 	Trials *admission.Trials
 	// Meter is shared by the queues that share slots.

@@ -52,7 +52,7 @@ func (m *message) claim() (*ledger.Claim, verdict) {
 	// The ledger records the method that the message is routed to, and its first stage.
 	m.cast.Pipeline, _ = m.handler.Admission.Router.Route(content.Method) // admission reports an unknown method
 	if m.cast.Pipeline != nil {
-		content.Method = m.cast.Pipeline.Method
+		content.Method = m.cast.Pipeline.MethodFor(content.Method)
 		m.cast.At.Stage = m.cast.Pipeline.Rules.Stages[0].Name()
 	}
 	return m.claimInLedger(problem)

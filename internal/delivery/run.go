@@ -25,6 +25,8 @@ type run struct {
 	hasNoMessage bool
 	// unreadable is why the ledger's message cannot be read.
 	unreadable error
+	// trial is set while the cast is on one, as a suspect of crashes.
+	trial *admission.Trial
 }
 
 // advance takes the cast as far as it can go, and closes the claim.
@@ -53,6 +55,7 @@ func (r *run) loadCast() {
 	r.cast.StartedUnder = r.claim.StartedUnder
 	r.cast.Data = r.claim.Data
 	r.cast.Outputs = r.claim.Outputs
+	r.cast.IsCall = r.claim.Reply != ""
 }
 
 // begin takes the cast through admission and its first try.
@@ -70,14 +73,18 @@ func (r *run) begin() verdict {
 
 // beginAsSuspect runs none of the user's code, not even a Key or an OnDead, except in a trial.
 func (r *run) beginAsSuspect() verdict {
-	trial, putOff, err := r.handler.Trials.Begin(r.handler.Shutdown.Writes, r.cast)
+	trial, putOff, err := r.handler.Trials.Begin(r.handler.Shutdown.Writes, r.cast, r.handler.Workers)
 	if err != nil {
 		return r.afterLedgerError(err)
 	}
 	if putOff != nil {
 		return r.commit(*putOff)
 	}
-	defer func() { trial.End(!r.cast.Rules().IsSuspect()) }()
+	r.trial = trial
+	defer func() {
+		r.trial = nil
+		trial.End(!r.cast.Rules().IsSuspect())
+	}()
 
 	unmarked := r.cast.At
 	v := r.commit(trial.Mark)
@@ -173,7 +180,28 @@ func (r *run) afterFailedTry(err error) verdict {
 	case r.cast.Transactional() && err == ledger.ErrRerun: //nolint:errorlint // wrapped, it is the stage's own error
 		return verdict{}
 	}
-	return r.commit(r.cast.AfterFailure(err))
+	switch flow.OutcomeOf(err).Kind {
+	case flow.Crashed:
+		r.cast.Logger().Warn("its worker died", zap.String("error", r.cast.CauseOf(err)))
+		return r.commit(r.handler.Trials.AfterWorkerDeath(r.cast, r.trial, err))
+	case flow.Interrupted:
+		return r.commit(r.cast.Rules().ReleaseBecause(r.cast.CauseOf(err)))
+	}
+	t := r.cast.AfterFailure(err)
+	t.CallersCause = r.callersCause(t.State, err)
+	return r.commit(t)
+}
+
+// callersCause returns what a dialect's caller is to be told of the error that ends its wait, if not the stored cause.
+func (r *run) callersCause(state ledger.State, err error) string {
+	if r.handler.Dialect == nil || r.claim.Reply == "" || state != ledger.Failed && state != ledger.Dead {
+		return ""
+	}
+	cause := r.handler.Dialect.CallersCause(err)
+	if len(cause) > wire.MaxDataSize {
+		return ""
+	}
+	return cause
 }
 
 func (r *run) cancel() verdict {

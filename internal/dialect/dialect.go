@@ -24,6 +24,9 @@ type Server interface {
 	Route(method string, methods []string) (string, error)
 	// Reply encodes an answer for the queue to.To. It reports false if the caller is to get none.
 	Reply(to Caller, answer Answer) (reply amqp.Publishing, send bool)
+	// CallersCause returns the part of a stage's error that a caller must get exactly, as Answer.Cause,
+	// although the ledger shortens a cause and hides its secrets. It returns "" if there is none.
+	CallersCause(err error) string
 	// Policy says where the dialect's callers expect other rules than ours.
 	Policy() Policy
 }
@@ -36,6 +39,9 @@ type Policy struct {
 	// RoutesChange says that two deploys may route one request to different
 	// methods. A repeat of a request is then recognised by its id and body alone.
 	RoutesChange bool
+	// ReplyQueuesReturn says that a caller who has lost its connection declares the same
+	// reply queue again. A reply whose queue is missing is then repeated for a minute or two.
+	ReplyQueuesReturn bool
 }
 
 // Source is a broker queue in the dialect's own topology. One that exists is used as it is.

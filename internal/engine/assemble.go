@@ -52,6 +52,9 @@ func (e *Engine) assemble(queues []*ledgerQueue) {
 				pool.Queues = append(pool.Queues, a.addQueue(q, watchdog.Meter))
 			}
 		}
+		if configured.Workers != nil {
+			e.chores = append(e.chores, followWorkers(pool, configured.Workers))
+		}
 		e.pools = append(e.pools, pool)
 		e.watchdogs = append(e.watchdogs, watchdog)
 		e.chores = append(e.chores, watchdog.Run)
@@ -99,6 +102,7 @@ func (a *assembly) newHandler(q *ledgerQueue, slots *meter.Meter, log *zap.Logge
 			UnknownWait:      settings.UnknownWait,
 			FailUnknownCalls: settings.Dialect != nil && settings.Dialect.Policy().FailUnknownCalls,
 		},
+		Workers:  settings.Workers,
 		Trials:   a.trials,
 		Meter:    slots,
 		Broker:   e.broker,

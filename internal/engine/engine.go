@@ -15,6 +15,7 @@ import (
 
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/delivery"
+	"github.com/lateack/lateack/internal/host"
 	"github.com/lateack/lateack/internal/intake"
 	"github.com/lateack/lateack/internal/maintenance"
 	"github.com/lateack/lateack/internal/outage"
@@ -140,12 +141,19 @@ func (e *Engine) Run(ctx context.Context) error {
 	}
 	stopWatching := context.AfterFunc(ctx, func() { e.stopIntake(errShutdown) })
 	defer stopWatching()
-	e.shutdown.Stages, e.stopStages = context.WithCancelCause(context.WithoutCancel(ctx))
+	e.shutdown.Stages, e.stopStages = context.WithCancelCause(host.WithLogger(context.WithoutCancel(ctx), e.cfg.Log))
 	defer e.stopStages(errShutdown)
 	defer e.broker.Close()
 	defer e.session.Close()
 
-	err := e.session.Start(e.shutdown.Intake)
+	// Workers end first, so that no try is still running when the session gives up its claims.
+	stopWorkers, err := e.startWorkers()
+	if err != nil {
+		return err
+	}
+	defer stopWorkers()
+
+	err = e.session.Start(e.shutdown.Intake)
 	if e.shutdown.Intake.Err() != nil {
 		return e.reasonForStopping()
 	}
@@ -218,6 +226,9 @@ func (e *Engine) Ready() error {
 		return errors.New("not in touch with Postgres")
 	}
 	for _, pool := range e.pools {
+		if err := pool.Blocked(); err != nil {
+			return fmt.Errorf("the queue %s takes no casts: %w", pool.Name, err)
+		}
 		for _, q := range pool.Queues {
 			if q.Paused() || q.Consuming() {
 				continue

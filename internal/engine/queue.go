@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lateack/lateack/internal/dialect"
+	"github.com/lateack/lateack/internal/host"
 	"github.com/lateack/lateack/internal/intake"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
@@ -21,7 +22,9 @@ type Queue struct {
 	Pipelines map[string]*runner.Pipeline
 	Bindings  []intake.Binding
 	// Dialect is nil if the queue takes only our own format.
-	Dialect               dialect.Server
+	Dialect dialect.Server
+	// Workers is nil if every stage runs in this process.
+	Workers               host.Processes
 	RequireID             bool
 	DeadLetterExchange    string
 	UnknownWait, JoinWait time.Duration
@@ -57,7 +60,8 @@ func (q *Queue) ledgerQueues() ([]*ledgerQueue, error) {
 	if q.Dialect == nil {
 		return []*ledgerQueue{{name: q.Name, home: q.Name, configured: q}}, nil
 	}
-	sources, err := q.Dialect.Sources(q.Name, slices.Sorted(maps.Keys(q.Pipelines)))
+	named := slices.DeleteFunc(slices.Sorted(maps.Keys(q.Pipelines)), func(method string) bool { return method == ledger.AnyMethod })
+	sources, err := q.Dialect.Sources(q.Name, named)
 	if err != nil {
 		return nil, err
 	}

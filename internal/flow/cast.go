@@ -77,8 +77,11 @@ func (c Cast) Cancel(reason string) ledger.Transition {
 }
 
 // Release gives the cast up at a stage boundary, at no cost, because its consumer is stopping.
-func (c Cast) Release() ledger.Transition {
-	return ledger.Transition{State: ledger.Queued, Position: c.At, Event: EventReleased, Detail: "its consumer stopped"}
+func (c Cast) Release() ledger.Transition { return c.ReleaseBecause("its consumer stopped") }
+
+// ReleaseBecause is [Cast.Release] for another reason.
+func (c Cast) ReleaseBecause(reason string) ledger.Transition {
+	return ledger.Transition{State: ledger.Queued, Position: c.At, Event: EventReleased, Detail: wire.Summary(reason)}
 }
 
 // Delay makes the cast wait for its start time.

@@ -42,6 +42,8 @@ type Suspicion struct {
 	// Trial is written before a trial starts, since a dead process can write nothing.
 	// The cast's next transition is made from the position before, and so removes it.
 	Trial Trial `json:"trial,omitzero"`
+	// LastWorkerDeath is when a worker last died in a trial of the cast.
+	LastWorkerDeath time.Time `json:"last_worker_death,omitzero"`
 	// OnDeadKills is set if the process died even while it was quarantining the cast.
 	OnDeadKills bool `json:"on_dead_kills,omitempty"`
 }
@@ -131,10 +133,33 @@ func (c Cast) BeginTrial(consumer int64, uptime time.Duration, alone bool) ledge
 	return ledger.Transition{State: ledger.Running, Position: c.withSuspicion(s), Event: EventResumed, Detail: "on trial, as a suspect of crashes"}
 }
 
+// AfterWorkerDeath gives up a cast whose worker died, and counts that as a crash. trial is the cast's
+// trial if it was on one, and then survived is how long that lasted. otherDeath is when a worker last died outside a trial.
+func (c Cast) AfterWorkerDeath(cause string, trial Trial, survived time.Duration, otherDeath time.Time) ledger.Transition {
+	c.At.Crashes++
+	if trial.Consumer != 0 {
+		s := c.Progress().Suspicion
+		othersDied := otherDeath.After(s.LastWorkerDeath)
+		s.Trial = trial
+		s.LastWorkerDeath = c.Now
+		c.At = c.withSuspicion(s)
+		c.At = c.AfterFatalTrial(trial.Uptime+survived, othersDied)
+	}
+	t := c.withCause(ledger.Queued, cause)
+	t.Event = EventReleased
+	t.Resumable = true
+	return t
+}
+
 // Quarantine is the cause of a guilty cast's death.
 func (c Cast) Quarantine() string {
-	return fmt.Sprintf("quarantined: its process died %d times; %d of those had lived without this cast, and then ran no other suspect",
-		c.At.Crashes, c.Progress().Suspicion.DeathsAlone)
+	s := c.Progress().Suspicion
+	cause := fmt.Sprintf("quarantined: its process died %d times; %d of those had lived without this cast, and then ran no other suspect",
+		c.At.Crashes, s.DeathsAlone)
+	if !s.LastWorkerDeath.IsZero() {
+		cause += "\nThe last time, " + c.At.Error
+	}
+	return cause
 }
 
 func (c Cast) withSuspicion(s Suspicion) ledger.Position {

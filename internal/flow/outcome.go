@@ -20,6 +20,10 @@ const (
 	TryAgain
 	Permanent
 	Fail
+	// Crashed is for a try whose own process died, while the consumer lives on. Interrupted
+	// is for one that had no process to run in. Neither is an attempt.
+	Crashed
+	Interrupted
 )
 
 // An Outcome is an error that says what follows a stage. It may be wrapped; the outermost one counts.

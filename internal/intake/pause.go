@@ -9,19 +9,30 @@ import (
 // A pauseSwitch says whether a queue is paused, and lets goroutines wait for that to change.
 type pauseSwitch struct {
 	mu       sync.Mutex
+	reasons  pauseReason
 	paused   atomic.Bool     // changed under mu
 	changed  context.Context // ends at the next change; nil until someone asks
 	announce context.CancelFunc
 }
 
+// A pauseReason is a bit. A queue is paused while it has any.
+type pauseReason int
+
+const (
+	byOrder pauseReason = 1 << iota // of an operator, or of the session while Postgres is away
+	blocked                         // what its stages need is not ready
+)
+
 // set reports whether it changed anything.
-func (s *pauseSwitch) set(paused bool) bool {
+func (s *pauseSwitch) set(reason pauseReason, applies bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.paused.Swap(paused) == paused {
+	if applied := s.reasons&reason != 0; applied == applies {
 		return false
 	}
-	if s.changed != nil {
+	s.reasons ^= reason
+	paused := s.reasons != 0
+	if s.paused.Swap(paused) != paused && s.changed != nil {
 		s.announce()
 		s.changed = nil
 	}

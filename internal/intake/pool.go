@@ -4,7 +4,11 @@ package intake
 
 import (
 	"context"
+	"fmt"
 	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
 
 	"github.com/lateack/lateack/executor"
 )
@@ -24,6 +28,7 @@ type Pool struct {
 	serving  context.Context // ends when no more casts are to be taken
 	executor *executor.Executor
 	feeds    sync.WaitGroup
+	obstacle atomic.Pointer[error]
 }
 
 // Serve keeps the slots supplied until ctx ends, and then waits for them. Call it once.
@@ -38,6 +43,28 @@ func (p *Pool) Serve(ctx context.Context) {
 	}
 	p.feeds.Wait()
 	p.executor.Drain()
+}
+
+// SetBlocked stops the intake for a reason, or with nil lets it go on.
+func (p *Pool) SetBlocked(why error) {
+	if fmt.Sprint(why) == fmt.Sprint(p.Blocked()) {
+		return
+	}
+	isFirst := p.obstacle.Swap(&why) == nil // nothing is ready before it has been started
+	for _, q := range p.Queues {
+		q.pause.set(blocked, why != nil)
+	}
+	if why != nil && !isFirst {
+		p.Queues[0].Log.Warn("taking no casts", zap.Error(why))
+	}
+}
+
+// Blocked returns the reason of [Pool.SetBlocked].
+func (p *Pool) Blocked() error {
+	if why := p.obstacle.Load(); why != nil {
+		return *why
+	}
+	return nil
 }
 
 // run waits for a slot, and runs task in it. If ctx ends first, it returns the context's error.

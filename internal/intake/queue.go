@@ -45,7 +45,7 @@ type Binding struct {
 
 // SetPaused stops or resumes the queue's intake. Running casts go on.
 func (q *Queue) SetPaused(paused bool) {
-	changed := q.pause.set(paused)
+	changed := q.pause.set(byOrder, paused)
 	if changed && paused {
 		q.Log.Info("paused")
 	}

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -30,6 +29,9 @@ type Relay struct {
 
 	refusals *outage.Tracker
 }
+
+// maxTriesForAbsentCaller is reached after one to two minutes of the outbox's backoff.
+const maxTriesForAbsentCaller = 6
 
 // Run relays until ctx ends.
 func (r *Relay) Run(ctx context.Context) {
@@ -60,6 +62,9 @@ func (r *Relay) runOnce(ctx context.Context) (time.Duration, error) {
 		for i, row := range rows {
 			if row.Reply != "" && errors.Is(errs[i], broker.ErrOversize) {
 				errs[i] = r.publish(ctx, rows[i:i+1], wire.TooLargeToSend)[0]
+			}
+			if row.Reply != "" && errors.Is(errs[i], broker.ErrUnroutable) && row.Tries >= maxTriesForAbsentCaller {
+				errs[i] = nil
 			}
 			if errors.Is(errs[i], broker.ErrOversize) || broker.Denied(errs[i]) {
 				errs[i] = fmt.Errorf("%w: %w", ledger.ErrUnpublishable, errs[i])
@@ -117,10 +122,12 @@ func (r *Relay) logRefusal(rows []ledger.Outgoing, errs []error) {
 	if r.refusals == nil {
 		r.refusals = outage.New(r.Log, "publishing from the outbox")
 	}
-	i := slices.IndexFunc(errs, func(err error) bool { return err != nil })
-	if i < 0 {
-		r.refusals.Over()
-		return
+	for i, row := range rows {
+		callerIsAway := row.Reply != "" && errors.Is(errs[i], broker.ErrUnroutable)
+		if errs[i] != nil && !callerIsAway {
+			r.refusals.Failed(fmt.Errorf("%s of the queue %s: %w", row.ID, row.Queue, errs[i]))
+			return
+		}
 	}
-	r.refusals.Failed(fmt.Errorf("%s of the queue %s: %w", rows[i].ID, rows[i].Queue, errs[i]))
+	r.refusals.Over()
 }

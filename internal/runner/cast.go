@@ -35,6 +35,8 @@ type Cast struct {
 	Data, Outputs []byte
 	// After holds the results of the cast's predecessors.
 	After map[string]json.RawMessage
+	// IsCall is set if a caller waits for the result.
+	IsCall bool
 	// Skipped is how much waiting a dry run has skipped. The cast's clock is that far ahead.
 	Skipped time.Duration
 
@@ -93,6 +95,7 @@ func (c *Cast) input() *Input {
 		Data:            c.SavedData(),
 		Outputs:         c.Outputs,
 		After:           c.After,
+		IsCall:          c.IsCall,
 		Cache:           &c.cache,
 		cast:            c,
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/lateack/lateack/internal/flow"
 	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
 )
 
 // Pipeline is a checked lateack.Pipeline with its data type erased.
@@ -24,6 +25,14 @@ type Pipeline struct {
 	// Key and OnDead are nil if the pipeline has none.
 	Key    func(*Input) (string, error)
 	OnDead func(in *Input, cause error) ([]wire.Draft, error)
+}
+
+// MethodFor returns the method that a cast of this pipeline has, if its message asked for another or none.
+func (p *Pipeline) MethodFor(asked string) string {
+	if p.Method == ledger.AnyMethod {
+		return asked
+	}
+	return p.Method
 }
 
 // Handler is the user's code for one stage.
@@ -44,6 +53,7 @@ type Input struct {
 	Attempt       int
 	Data, Outputs []byte
 	After         map[string]json.RawMessage
+	IsCall        bool
 	Cache         *payload.DecodeCache
 
 	cast *Cast

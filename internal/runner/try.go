@@ -48,6 +48,9 @@ func (c *Cast) Try(ctx context.Context, tx pgx.Tx) (ledger.Transition, error) {
 	return c.withFinalSends(t, err), nil
 }
 
+// LastTryTook is how long the latest try took.
+func (c *Cast) LastTryTook() time.Duration { return c.lastTryTook }
+
 // AfterFailure returns the transition for a try that failed with err.
 func (c *Cast) AfterFailure(err error) ledger.Transition {
 	try := c.describeTry(err)

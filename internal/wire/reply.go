@@ -94,6 +94,7 @@ func (a ReplyAddress) Reply(server dialect.Server, id string, answer dialect.Ans
 	if a.InDialect && server != nil {
 		caller := dialect.Caller{To: a.To, CorrelationID: string(a.Correlation), Heartbeat: a.Heartbeat}
 		reply.Publishing, send = server.Reply(caller, answer)
+		reply.Mandatory = server.Policy().ReplyQueuesReturn
 		return reply, send
 	}
 	reply.Publishing = amqp.Publishing{

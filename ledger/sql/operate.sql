@@ -72,11 +72,12 @@ select pg_notify('lateack', 'orders') from changed;
 
 -- name: find_missing_stage
 -- One of the casts whose pipeline, as last registered, lacks the stage $3.
-select c.method, q.pipelines -> c.method
+select c.method, p.stages
 from unnest($1::text[], $2::text[]) o (queue, id)
 join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue)
-join lateack.queues q on q.name = c.queue
-where not q.pipelines -> c.method @> to_jsonb($3::text) limit 1;
+join lateack.queues q on q.name = c.queue,
+lateral (select coalesce(q.pipelines -> c.method, q.pipelines -> '*')) p (stages)
+where not p.stages @> to_jsonb($3::text) limit 1;
 
 -- name: begin_wave
 -- How many runs each letter will have committed once it is past the stage that it died
@@ -85,7 +86,8 @@ select array_agg(c.queue), array_agg(c.id),
     array_agg(c.visit + 1 + greatest(0, array_position(stages, c.stage) - array_position(stages, $3::text)))
 from unnest($1::text[], $2::text[]) o (queue, id)
 join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue),
-lateral (select array(select jsonb_array_elements_text(pipelines -> c.method) from lateack.queues where name = c.queue)) p (stages);
+lateral (select array(
+    select jsonb_array_elements_text(coalesce(pipelines -> c.method, pipelines -> '*')) from lateack.queues where name = c.queue)) p (stages);
 
 -- name: judge_wave
 -- Counts the replayed letters that have failed again, and those that are short of their

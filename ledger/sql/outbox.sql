@@ -39,7 +39,8 @@ taken as (
 select o.serial, coalesce(q.home, o.queue), o.queue, o.id, case when q.name is not null then c.created_at end,
     coalesce(o.method, c.method, ''), case o.kind when 'cast' then c.body when 'reply' then c.result else o.body end,
     coalesce(o.envelope, c.envelope, ''), case when o.kind = 'reply' then coalesce(o.envelope, c.callers, '') else '' end,
-    coalesce(c.state, ''), coalesce(c.stage, ''), coalesce(c.attempt, 0), coalesce(c.error, ''), c.expired is true,
+    coalesce(c.state, ''), coalesce(c.stage, ''), coalesce(c.attempt, 0),
+    coalesce(case when o.kind = 'reply' then convert_from(o.body, 'UTF8') end, c.error, ''), c.expired is true, o.tries,
     case o.kind
         when 'message' then true
         when 'reply' then (c.ended or c.state = 'dead') and o.tries <= 50

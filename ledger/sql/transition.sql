@@ -94,6 +94,12 @@ select 'message', queue, id, method, body, envelope, clock_timestamp() + delay, 
 where case when is_foreign then true
     else not lateack.record_cast(queue, id, method, coalesce(body, ''), envelope, key, grp, parent, delay, origin) end;
 
+-- name: set_callers_causes
+-- Gives the replies that this transaction has just queued a cause of their own.
+update lateack.outbox r set body = convert_to(o.cause, 'UTF8')
+from (select unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::text[]) as cause) o
+where lateack.is_cast(r.id, r.queue, o.id, o.queue) and r.kind = 'reply' and r.xmin = pg_current_xact_id()::xid;
+
 -- name: lock_keys
 -- Takes the locks of a group's keys in one order, before any row's, so that two groups do not deadlock.
 select count(lateack.lock_line(line))

@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"sync"
 	"time"
 )
@@ -26,44 +25,35 @@ type Result struct {
 var ErrTooMuch = errors.New("too much output")
 
 const (
-	stderrTail = 2 << 10
+	// stopGrace is how long a program has to end after SIGTERM.
+	stopGrace = 2 * time.Second
 	// closeWait is how long the pipes may stay open once the family is killed.
 	// Only a process that has left the family can hold them.
 	closeWait = 5 * time.Second
 )
 
-// Run starts cmd with the given input and returns once it has ended, having
-// killed whatever it left behind. When ctx ends it kills them all and returns the
-// cause. An exit status is not an error.
-func Run(ctx context.Context, cmd *exec.Cmd, input []byte, maxStdout int) (result Result, err error) {
-	// Linux sends the parent-death signal when the thread that started a child ends.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	family, err := newFamily(cmd)
-	if err != nil {
-		return result, err
-	}
-	kill := sync.OnceFunc(family.kill)
-	defer kill()
-
+// Run starts cmd with the given input and returns once it has ended, having killed whatever
+// it left behind. It passes standard error to logLine as [Lines] does. When ctx ends, it stops
+// them all and returns the cause. An exit status is not an error.
+func Run(ctx context.Context, cmd *exec.Cmd, input []byte, maxStdout int, logLine func(line string)) (result Result, err error) {
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
 	stderr, errErr := cmd.StderrPipe()
 	// Start closes the pipes if it fails, which it does at once if cmd.Err is set.
 	cmd.Err = errors.Join(cmd.Err, inErr, outErr, errErr)
-	if err := cmd.Start(); err != nil {
+	process, err := Start(cmd)
+	if err != nil {
 		return result, err
 	}
-	closePipes := func() { stdin.Close(); stdout.Close(); stderr.Close() }
+	closePipes := func() {
+		stdin.Close()
+		stdout.Close()
+		stderr.Close()
+	}
 	defer closePipes()
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	if err := family.adopt(cmd.Process); err != nil {
-		cancel(err)
-	}
-	defer context.AfterFunc(ctx, func() { kill(); closePipes() })()
-
 	var pipes sync.WaitGroup
 	var readErr error
 	pipes.Go(func() {
@@ -71,16 +61,24 @@ func Run(ctx context.Context, cmd *exec.Cmd, input []byte, maxStdout int) (resul
 		stdin.Close()
 	})
 	pipes.Go(func() {
-		if result.Stdout, readErr = io.ReadAll(io.LimitReader(stdout, int64(maxStdout)+1)); len(result.Stdout) > maxStdout {
+		result.Stdout, readErr = io.ReadAll(io.LimitReader(stdout, int64(maxStdout)+1))
+		if len(result.Stdout) > maxStdout {
 			cancel(ErrTooMuch)
+			process.Kill()
 		}
 	})
-	pipes.Go(func() { _, _ = io.Copy((*tail)(&result.Stderr), stderr) })
+	pipes.Go(func() { Lines(io.TeeReader(stderr, (*Tail)(&result.Stderr)), logLine) })
 
-	// Not cmd.Wait, which would close the pipes with output still in them.
-	result.State, err = cmd.Process.Wait()
-	kill()
-	defer time.AfterFunc(closeWait, closePipes).Stop()
+	pipesWait := closeWait
+	select {
+	case <-process.Exited():
+	case <-ctx.Done():
+		process.Stop(stopGrace)
+		pipesWait = 100 * time.Millisecond // enough to log what it wrote as it stopped
+	}
+	result.State, err = process.Wait()
+	giveUp := time.AfterFunc(pipesWait, closePipes)
+	defer giveUp.Stop()
 	pipes.Wait()
 	switch {
 	case ctx.Err() != nil:
@@ -89,12 +87,4 @@ func Run(ctx context.Context, cmd *exec.Cmd, input []byte, maxStdout int) (resul
 		return result, fmt.Errorf("a process that it detached still holds its standard output: %w", readErr)
 	}
 	return result, err
-}
-
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p...)
-	*t = (*t)[max(0, len(*t)-stderrTail):]
-	return len(p), nil
 }

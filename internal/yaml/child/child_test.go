@@ -16,11 +16,11 @@ import (
 
 func TestRunKeepsAllOutputAndTheEndOfErrors(t *testing.T) {
 	input := bytes.Repeat([]byte("0123456789"), 100_000)
-	got, err := Run(t.Context(), exec.Command("sh", "-c", "cat; seq 5000 >&2; exit 3"), input, len(input))
+	got, err := Run(t.Context(), exec.Command("sh", "-c", "cat; seq 5000 >&2; exit 3"), input, len(input), func(string) {})
 	if err != nil || got.State.ExitCode() != 3 || !bytes.Equal(got.Stdout, input) {
 		t.Fatalf("got %v, %v and %d bytes", got.State, err, len(got.Stdout))
 	}
-	if len(got.Stderr) != stderrTail || !strings.HasSuffix(string(got.Stderr), "5000\n") {
+	if len(got.Stderr) != 2<<10 || !strings.HasSuffix(string(got.Stderr), "5000\n") {
 		t.Errorf("standard error is %q", got.Stderr)
 	}
 }
@@ -48,7 +48,7 @@ func TestNothingOutlivesRun(t *testing.T) {
 			}
 			cmd := exec.Command("sh", "-c", test.script)
 			cmd.ExtraFiles = []*os.File{held}
-			if _, err := Run(ctx, cmd, make([]byte, 1<<20), 1000); !errors.Is(err, test.want) {
+			if _, err := Run(ctx, cmd, make([]byte, 1<<20), 1000, func(string) {}); !errors.Is(err, test.want) {
 				t.Errorf("got %v, want %v", err, test.want)
 			}
 			held.Close()
@@ -61,7 +61,7 @@ func TestNothingOutlivesRun(t *testing.T) {
 }
 
 func TestMissingProgram(t *testing.T) {
-	if _, err := Run(t.Context(), exec.Command("/no/such/program"), nil, 1); !errors.Is(err, os.ErrNotExist) {
+	if _, err := Run(t.Context(), exec.Command("/no/such/program"), nil, 1, func(string) {}); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -50,6 +50,17 @@ func (f *family) adopt(child *os.Process) error {
 	return nil
 }
 
+// terminate sends SIGTERM, which the guard ignores.
+func (f *family) terminate() {
+	group := f.child.Pid // in case it has made a group of its own
+	if pgid, err := syscall.Getpgid(f.child.Pid); err == nil && f.guard != nil && pgid == f.guard.Process.Pid {
+		group = pgid
+	}
+	if syscall.Kill(-group, syscall.SIGTERM) != nil {
+		_ = f.child.Signal(syscall.SIGTERM)
+	}
+}
+
 // kill ignores its errors, which mean that a process has already gone.
 func (f *family) kill() {
 	if f.child != nil {

@@ -43,6 +43,9 @@ func (f *family) adopt(child *os.Process) (err error) {
 	return errors.Join(handleErr, err)
 }
 
+// terminate kills the child, since Windows has no signal that asks a program to end.
+func (f *family) terminate() { _ = f.child.Kill() }
+
 // kill ignores its errors, which mean that a process has already gone.
 func (f *family) kill() {
 	if f.child != nil {

@@ -66,6 +66,11 @@ func headers(n node, doc scope) map[string]stages.Text {
 
 func execAction(n node, doc scope) *stages.Exec {
 	e := &stages.Exec{Dir: n.file.dir}
+	if n.is(yaml.MappingNode) {
+		m := n.mapping("command", "env")
+		e.Env = environment(m.get("env"))
+		n = m.need("command")
+	}
 	if !n.is(yaml.SequenceNode) {
 		n.fail("it must be a list of a program and its arguments, such as [./job, --fast]; no shell is used")
 		return e

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/yaml/stages"
+	"github.com/lateack/lateack/internal/yaml/worker"
 	"github.com/lateack/lateack/oslo"
 )
 
@@ -37,7 +40,8 @@ func parse(path string, text []byte) (cfg lateack.Config, err error) {
 }
 
 func consumer(n node) lateack.Config {
-	m := n.mapping("queues", "drain_timeout", "lease", "retention", "body_budget")
+	m := n.mapping("queues", "drain_timeout", "lease", "retention", "body_budget", "workers")
+	n.file.workers = workers(m.get("workers"))
 	cfg := lateack.Config{
 		DrainTimeout: m.get("drain_timeout").duration(),
 		Lease:        m.get("lease").duration(),
@@ -81,11 +85,25 @@ func queue(n node, taken names) lateack.Queue {
 		})
 	}
 	methods := names{}
+	var pipelines []*stages.Pipeline
 	for _, item := range m.need("pipelines").filledList("a pipeline") {
-		q.Pipelines = append(q.Pipelines, pipeline(item, methods).Build())
+		p := pipeline(item, methods)
+		pipelines = append(pipelines, p)
+		q.Pipelines = append(q.Pipelines, p.Build())
 	}
+	needs := bindWorkers(q.Name, pipelines)
+	if len(needs) > 0 {
+		q.Workers = &needs
+	}
+	delete(methods, lateack.AnyMethod)
 	if settings := m.get("oslo"); settings.given() {
-		q.Dialect = osloServer(settings)
+		server := osloServer(settings)
+		q.Dialect = server
+		for _, need := range needs {
+			if need.Pool != nil { // or else that has been reported
+				need.Pool.OsloTopics[q.Name] = worker.OsloTopic{Exchange: cmp.Or(server.Exchange, oslo.DefaultExchange), TopicOnly: server.TopicOnly}
+			}
+		}
 		if _, err := q.Dialect.Protocol().Sources(q.Name, slices.Sorted(maps.Keys(methods))); err != nil {
 			settings.fail("%v", err)
 		}
@@ -97,11 +115,14 @@ func osloServer(n node) oslo.Server {
 	if isBlank(n.yaml) {
 		return oslo.Server{}
 	}
-	m := n.mapping("exchange", "server", "durable", "quorum")
+	m := n.mapping("exchange", "server", "durable", "quorum", "transient_quorum", "topic_only")
 	return oslo.Server{
 		Exchange: m.get("exchange").name(lateack.MaxNameSize),
 		Server:   m.get("server").name(maxQueueName),
 		Durable:  m.get("durable").boolean(),
 		Quorum:   m.get("quorum").boolean(),
+
+		TransientQuorum: m.get("transient_quorum").boolean(),
+		TopicOnly:       m.get("topic_only").boolean(),
 	}
 }

@@ -31,7 +31,7 @@ func files(t *testing.T, patterns ...string) map[string]string {
 	return all
 }
 
-var missingProgram = regexp.MustCompile(`(?m)^.*: exec: ".*" (does not exist|is not on the PATH);.*\n?`)
+var missingProgram = regexp.MustCompile(`(?m)^.*: (exec|command|a program): ".*" (does not exist|is not on the PATH);.*\n?`)
 
 // check asks the parser and the schema. A reader brings the variables and the programs.
 func check(t *testing.T, schema *jsonschema.Schema, text string) error {
@@ -58,7 +58,7 @@ func TestExamplesLoad(t *testing.T) {
 }
 
 const (
-	inQueues    = "queues:\n"
+	inQueues    = "workers: {shop: {command: [go]}}\nqueues:\n"
 	inPipelines = inQueues + "- name: q\n  pipelines:\n"
 	inStages    = inPipelines + "  - method: m\n    stages:\n"
 	someStages  = "stages: [{name: s, output: .id}]"

@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/lateack/lateack/internal/yaml/worker"
 )
 
 const (
@@ -40,7 +42,8 @@ func readFile(path string) ([]byte, error) {
 type file struct {
 	path, dir string
 	mistakes  []mistake
-	values    int // read so far
+	values    int                     // read so far
+	workers   map[string]*worker.Pool // by name
 }
 
 type mistake struct {

@@ -21,7 +21,7 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		taken      = names{}
 	)
 	for _, item := range m.need("stages").filledList("a stage") {
-		s := item.mapping("name", "http", "exec", "sql", "outcomes", "output", "emit", "timeout", "retry", "was")
+		s := item.mapping("name", "http", "exec", "sql", "worker", "outcomes", "output", "emit", "timeout", "retry", "was")
 		items, stageNames = append(items, s), append(stageNames, taken.add(s.need("name"), lateack.MaxNameSize))
 	}
 	doc := newScope(stageNames)
@@ -35,7 +35,7 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		OnDead:  m.get("on_dead").messages(doc.with("cause", nil)),
 	}
 	for i, item := range items {
-		s := stage(item, doc)
+		s := stage(item, stageNames[i], doc)
 		s.Name, s.Was = stageNames[i], formerNames(item.get("was"), taken)
 		p.Stages = append(p.Stages, s)
 	}
@@ -64,11 +64,11 @@ func formerNames(n node, taken names) (was []string) {
 	return was
 }
 
-func stage(m mapping, doc scope) stages.Stage {
+func stage(m mapping, name string, doc scope) stages.Stage {
 	s := stages.Stage{Timeout: m.get("timeout").duration(), Retry: retry(m.get("retry"))}
 	rules := m.get("outcomes").list("an outcome")
 
-	kinds := m.present("http", "exec", "sql")
+	kinds := m.present("http", "exec", "sql", "worker")
 	answered := doc
 	for _, kind := range kinds {
 		switch n := m.get(kind); kind {
@@ -76,6 +76,8 @@ func stage(m mapping, doc scope) stages.Stage {
 			s.Action, answered = httpAction(n, doc), doc.with("response", stages.HTTPResponse)
 		case "exec":
 			s.Action, answered = execAction(n, doc), doc.with("response", stages.ExecResponse)
+		case "worker":
+			s.Action, answered = workerAction(n, name, s.Timeout), doc.with("response", stages.WorkerResponse)
 		case "sql":
 			s.Action, answered = sqlAction(n, doc, len(rules) > 0), doc.with("response", stages.SQLResponse)
 		}
@@ -83,7 +85,7 @@ func stage(m mapping, doc scope) stages.Stage {
 	if len(kinds) > 1 {
 		m.fail("it has %s; give each a stage of its own", strings.Join(kinds, " and "))
 	} else if len(kinds)+len(m.present("outcomes", "output", "emit")) == 0 {
-		m.fail("it does nothing; it needs one of http, exec, sql, outcomes, output, emit")
+		m.fail("it does nothing; it needs one of http, exec, sql, worker, outcomes, output, emit")
 	}
 
 	s.Output, s.Emit = m.get("output").expr(answered), m.get("emit").messages(answered)

@@ -34,6 +34,8 @@ type shape struct {
 	keys            map[string]*jsonschema.Schema
 	required, words []string
 	items           *jsonschema.Schema
+	// named is the schema of each value, in a mapping whose keys are the user's own.
+	named *jsonschema.Schema
 }
 
 func (sh *shape) add(t *testing.T, s *jsonschema.Schema) {
@@ -53,6 +55,9 @@ func (sh *shape) add(t *testing.T, s *jsonschema.Schema) {
 		for _, word := range s.Enum.Values {
 			sh.words = append(sh.words, fmt.Sprint(word))
 		}
+	}
+	if named, ok := s.AdditionalProperties.(*jsonschema.Schema); ok {
+		sh.named = named
 	}
 	if items, ok := s.Items.(*jsonschema.Schema); ok {
 		sh.items = items
@@ -98,7 +103,10 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 		for key, value := range sh.keys {
 			visit(strings.Replace(place, "HERE", "{"+key+": HERE}", 1), value)
 		}
-		if strings.Contains(place, "exec: HERE") { // the first item is the program, which is never computed
+		if sh.named != nil {
+			visit(strings.Replace(place, "HERE", "{name: HERE}", 1), sh.named)
+		}
+		if strings.Contains(place, "exec: HERE") || strings.Contains(place, "exec: {command: HERE") { // the first item is the program, which is never computed
 			visit(strings.Replace(place, "HERE", "[go, HERE]", 1), sh.items)
 		} else if sh.items != nil {
 			visit(strings.Replace(place, "HERE", "[HERE]", 1), sh.items)

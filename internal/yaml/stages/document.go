@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 	"unicode/utf8"
 
@@ -15,7 +16,7 @@ import (
 
 // Fields are those of the document that every expression sees.
 var Fields = []string{
-	"id", "method", "stage", "attempt", "idempotency_key", "key", "group", "parent",
+	"id", "queue", "method", "stage", "attempt", "idempotency_key", "key", "group", "parent", "is_call",
 	"data", "data_base64", "results", "after", "meta",
 }
 
@@ -23,17 +24,9 @@ var Fields = []string{
 type document map[string]any
 
 func (p *Pipeline) document(c *cast) (document, error) {
-	results, err := decodeEach(c.Outputs)
+	results, err := decodeEach(p.outputsByName(c))
 	if err != nil {
 		return nil, fmt.Errorf("the saved output of stage %w", err)
-	}
-	for _, s := range p.Stages {
-		for _, old := range s.Was {
-			if output, ok := results[old]; ok {
-				results[s.Name] = output
-				delete(results, old)
-			}
-		}
 	}
 	after, err := decodeEach(c.After)
 	if err != nil {
@@ -42,16 +35,35 @@ func (p *Pipeline) document(c *cast) (document, error) {
 	doc := document{
 		"id": c.ID, "method": c.Method, "stage": c.Stage, "attempt": c.Attempt, "idempotency_key": c.IdempotencyKey(),
 		"key": orNull(c.Key), "group": orNull(c.Group), "parent": orNull(c.Parent),
+		"queue": c.Queue, "is_call": c.IsCall,
 		"results": results, "after": after, "meta": c.Meta,
 	}
 	if data, err := jq.Decode(c.Data); err == nil {
 		doc["data"] = data
 	} else if isJSON(c.ContentType) {
-		return nil, fmt.Errorf("the body is not the JSON that its content type says: %w", err)
+		return nil, errNotJSON(err)
 	} else {
 		doc["data_base64"] = base64.StdEncoding.EncodeToString(c.Data)
 	}
 	return doc, nil
+}
+
+func errNotJSON(why error) error {
+	return fmt.Errorf("the body is not the JSON that its content type says: %w", why)
+}
+
+// outputsByName returns the saved outputs under the names that their stages have today.
+func (p *Pipeline) outputsByName(c *cast) map[string]json.RawMessage {
+	outputs := maps.Clone(c.Outputs)
+	for _, s := range p.Stages {
+		for _, old := range s.Was {
+			if output, ok := outputs[old]; ok {
+				outputs[s.Name] = output
+				delete(outputs, old)
+			}
+		}
+	}
+	return outputs
 }
 
 func decodeEach(values map[string]json.RawMessage) (_ map[string]any, err error) {
@@ -78,8 +90,6 @@ func isJSON(contentType string) bool {
 	kind = strings.TrimSpace(kind)
 	return strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json")
 }
-
-func (d document) encode() []byte { return jq.Encode(map[string]any(d)) }
 
 // eval returns an expression's one value. what is its key in the file.
 func (d document) eval(ctx context.Context, what string, e *jq.Expr) (any, error) {

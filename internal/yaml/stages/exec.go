@@ -11,8 +11,10 @@ import (
 	"syscall"
 
 	"github.com/jackc/pgx/v5"
+	"go.uber.org/zap"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/host"
 	"github.com/lateack/lateack/internal/yaml/child"
 )
 
@@ -21,6 +23,8 @@ type Exec struct {
 	// Program and Dir are absolute paths.
 	Program, Dir string
 	Args         []Text
+	// Env is added to the consumer's environment, as NAME=VALUE.
+	Env []string
 }
 
 // ExecResponse lists the fields of an [Exec] action's response.
@@ -28,9 +32,11 @@ var ExecResponse = []string{"exit_code", "stdout", "stderr"}
 
 const exitBadData = 65 // EX_DATAERR in sysexits.h
 
-func (e *Exec) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
+func (e *Exec) do(ctx context.Context, _ pgx.Tx, in *input) (answer, error) {
+	doc := in.doc
 	cmd := exec.Command(e.Program)
 	cmd.Dir = e.Dir
+	cmd.Env = append(cmd.Environ(), e.Env...)
 	for i, t := range e.Args {
 		what := fmt.Sprintf("argument %d", i+1)
 		arg, ok, err := doc.text(ctx, what, t)
@@ -41,7 +47,16 @@ func (e *Exec) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
 	}
 
 	name := filepath.Base(e.Program)
-	ran, err := child.Run(ctx, cmd, append(doc.encode(), '\n'), lateack.MaxDataSize)
+	document, err := in.encode()
+	if err != nil {
+		return answer{}, err
+	}
+	log := host.Logger(ctx).WithLazy(zap.String("queue", in.cast.Queue), zap.String("id", in.cast.ID), zap.String("stage", in.cast.Stage))
+	var throttle child.Throttle
+	ran, err := child.Run(ctx, cmd, append(document, '\n'), lateack.MaxDataSize, func(line string) {
+		throttle.Log(log, "program output", in.cast.Redact(line))
+	})
+	throttle.Finish(log)
 	stderr := strings.ToValidUTF8(strings.TrimSpace(string(ran.Stderr)), "\uFFFD")
 	said := excerpt(string(ran.Stdout[:min(len(ran.Stdout), 1<<10)]))
 	if stderr != "" {
@@ -58,7 +73,7 @@ func (e *Exec) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
 		return answer{}, fmt.Errorf("%s: %v%s", name, ran.State, said)
 	}
 
-	got := answer{output: value(ran.Stdout), then: Retry, summary: fmt.Sprintf("%s: %v%s", name, ran.State, said)}
+	got := answer{output: value(ran.Stdout), rawOutput: compactJSON(ran.Stdout), then: Retry, summary: fmt.Sprintf("%s: %v%s", name, ran.State, said)}
 	got.response = map[string]any{"exit_code": ran.State.ExitCode(), "stdout": got.output, "stderr": stderr}
 	switch ran.State.ExitCode() {
 	case 0:

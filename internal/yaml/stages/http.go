@@ -64,8 +64,8 @@ func CheckHeaderValue(text string) error {
 	return nil
 }
 
-func (h *HTTP) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
-	req, err := h.request(ctx, doc)
+func (h *HTTP) do(ctx context.Context, _ pgx.Tx, in *input) (answer, error) {
+	req, err := h.request(ctx, in)
 	if err != nil {
 		return answer{}, err
 	}
@@ -90,7 +90,7 @@ func (h *HTTP) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
 		headers[strings.ToLower(name)] = strings.Join(values, ", ")
 	}
 	status := resp.StatusCode
-	got := answer{output: value(body), then: Dead, wait: retryAfter(resp.Header.Get("Retry-After"))}
+	got := answer{output: value(body), rawOutput: compactJSON(body), then: Dead, wait: retryAfter(resp.Header.Get("Retry-After"))}
 	got.response = map[string]any{"status": status, "headers": headers, "body": got.output}
 	got.summary = strings.TrimSpace(fmt.Sprintf("%s: %d %s", name, status, http.StatusText(status)))
 	switch {
@@ -107,7 +107,8 @@ func (h *HTTP) do(ctx context.Context, _ pgx.Tx, doc document) (answer, error) {
 	return got, nil
 }
 
-func (h *HTTP) request(ctx context.Context, doc document) (*http.Request, error) {
+func (h *HTTP) request(ctx context.Context, in *input) (*http.Request, error) {
+	doc := in.doc
 	address, _, err := doc.text(ctx, "url", h.URL)
 	if err != nil {
 		return nil, err
@@ -130,7 +131,7 @@ func (h *HTTP) request(ctx context.Context, doc document) (*http.Request, error)
 	if !strings.EqualFold(header.Get("Accept-Encoding"), "identity") {
 		header.Del("Accept-Encoding")
 	}
-	body, contentType, err := h.body(ctx, doc, header.Get("Content-Type"))
+	body, contentType, err := h.body(ctx, in, header.Get("Content-Type"))
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +147,8 @@ func (h *HTTP) request(ctx context.Context, doc document) (*http.Request, error)
 }
 
 // body returns the request's body and its default content type.
-func (h *HTTP) body(ctx context.Context, doc document, declared string) ([]byte, string, error) {
+func (h *HTTP) body(ctx context.Context, in *input, declared string) ([]byte, string, error) {
+	doc := in.doc
 	switch {
 	case h.BodyBase64 != nil:
 		v, err := doc.eval(ctx, "body_base64", h.BodyBase64)
@@ -163,7 +165,8 @@ func (h *HTTP) body(ctx context.Context, doc document, declared string) ([]byte,
 		}
 		return jq.Encode(v), "application/json", err
 	case h.Method == http.MethodPost || h.Method == http.MethodPut || h.Method == http.MethodPatch:
-		return doc.encode(), "application/json", nil
+		text, err := in.encode()
+		return text, "application/json", err
 	}
 	return nil, "", nil
 }

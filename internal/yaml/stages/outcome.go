@@ -61,7 +61,7 @@ func choose(ctx context.Context, rules []Outcome, doc document, got *answer) (Ou
 		}
 		return rule, nil
 	}
-	return Outcome{Then: got.then}, nil
+	return Outcome{Then: got.then, Stage: got.stage}, nil
 }
 
 func (o Outcome) failure(ctx context.Context, doc document, got answer) error {
@@ -70,7 +70,7 @@ func (o Outcome) failure(ctx context.Context, doc document, got answer) error {
 		// The decision stands even if its wording fails.
 		text = fmt.Sprintf("%s (%v)", got.summary, err)
 	}
-	cause := errors.New(cmp.Or(text, got.summary))
+	cause := errors.New(cmp.Or(text, got.summary, "no cause was given"))
 	switch o.Then {
 	case Dead:
 		return lateack.Permanent(cause)
@@ -82,19 +82,22 @@ func (o Outcome) failure(ctx context.Context, doc document, got answer) error {
 			return err
 		}
 	}
-	if got.wait > 0 {
+	if got.wait > 0 && got.then != Snooze || o.Wait != (Text{}) {
 		return lateack.RetryAfter(cause, got.wait)
 	}
 	return cause
 }
 
-func (o Outcome) success(ctx context.Context, doc document) error {
+func (o Outcome) success(ctx context.Context, doc document, got answer) error {
 	switch o.Then {
 	case Finish:
 		return lateack.Finish()
 	case Goto:
 		return lateack.Goto(o.Stage)
 	case Snooze:
+		if o.Wait == (Text{}) { // the action asked for it
+			return lateack.Snooze(got.wait)
+		}
 		wait, err := o.wait(ctx, doc)
 		return cmp.Or(err, lateack.Snooze(wait))
 	}

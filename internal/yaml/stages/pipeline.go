@@ -4,6 +4,7 @@ package stages
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,7 +33,7 @@ type Stage struct {
 	Was     []string
 	Timeout time.Duration
 	Retry   lateack.Retry
-	// Action is an *HTTP, an *Exec, an *SQL or nil.
+	// Action is an *HTTP, an *Exec, an *SQL, a *Worker or nil.
 	Action       Action
 	Outcomes     []Outcome
 	Output, Emit *jq.Expr
@@ -41,18 +42,30 @@ type Stage struct {
 // An Action is the work of a stage.
 type Action interface {
 	// do returns an error if there was no answer for the outcomes to judge.
-	do(ctx context.Context, tx pgx.Tx, doc document) (answer, error)
+	do(ctx context.Context, tx pgx.Tx, in *input) (answer, error)
+}
+
+// An input is what an action works on.
+type input struct {
+	pipeline *Pipeline
+	cast     *cast
+	// doc is nil for a worker's stage that has no expression, which spares decoding the data.
+	doc document
 }
 
 type answer struct {
 	response map[string]any
 	output   any
+	// rawOutput, if set, is the output as the bytes to save.
+	rawOutput json.RawMessage
+	emits     []lateack.Message
 	// then is what follows if no outcome matches.
 	then Then
 	// summary is the cause, should the try fail.
 	summary string
-	// wait is the backoff that the other side asked for, if any.
-	wait time.Duration
+	// wait is the backoff or the snooze that the other side asked for, if any, and stage where it asked to go.
+	wait  time.Duration
+	stage string
 }
 
 // Build returns the pipeline as a consumer takes it.
@@ -69,6 +82,9 @@ func (p *Pipeline) Build() *lateack.Pipeline[[]byte] {
 		if _, ok := s.Action.(*HTTP); ok {
 			stage.Timeout = cmp.Or(s.Timeout, httpTimeout)
 		}
+		if _, ok := s.Action.(*Worker); ok {
+			stage.Timeout = 0 // the action keeps the time
+		}
 		if _, ok := s.Action.(*SQL); ok {
 			stage.RunTx = func(ctx context.Context, tx pgx.Tx, c *cast) error { return p.run(ctx, i, tx, c) }
 		} else {
@@ -82,36 +98,64 @@ func (p *Pipeline) Build() *lateack.Pipeline[[]byte] {
 // run is one try of the stage at index i.
 func (p *Pipeline) run(ctx context.Context, i int, tx pgx.Tx, c *cast) error {
 	s := &p.Stages[i]
-	doc, err := p.document(c)
-	if err != nil {
-		return lateack.Permanent(err)
+	in := &input{pipeline: p, cast: c}
+	var err error
+	if p.needsDocument(s) {
+		in.doc, err = p.document(c)
+		if err != nil {
+			return lateack.Permanent(err)
+		}
 	}
 	got := answer{then: Next}
 	if s.Action != nil {
-		if got, err = s.Action.do(ctx, tx, doc); err != nil {
+		got, err = s.Action.do(ctx, tx, in)
+		if err != nil {
 			return err
 		}
-		doc["response"] = got.response
+		if in.doc != nil {
+			in.doc["response"] = got.response
+		}
 	}
-	outcome, err := choose(ctx, s.Outcomes, doc, &got)
+	outcome, err := choose(ctx, s.Outcomes, in.doc, &got)
 	if err != nil {
 		return err
 	}
 	if !outcome.Then.Commits() {
-		return outcome.failure(ctx, doc, got)
+		return outcome.failure(ctx, in.doc, got)
 	}
+	if err := p.keep(ctx, i, in, outcome, got); err != nil {
+		return err
+	}
+	return outcome.success(ctx, in.doc, got)
+}
 
-	output := got.output
+func (p *Pipeline) needsDocument(s *Stage) bool {
+	_, isWorker := s.Action.(*Worker)
+	return !isWorker || len(s.Outcomes) > 0 || s.Output != nil || s.Emit != nil || p.Result != nil
+}
+
+// keep saves the output, the follow-ups and any result of a try that commits.
+func (p *Pipeline) keep(ctx context.Context, i int, in *input, outcome Outcome, got answer) (err error) {
+	s := &p.Stages[i]
+	c, doc := in.cast, in.doc
 	if e := cmp.Or(outcome.Output, s.Output); e != nil {
 		// On a copy, since the output may be the document itself, which is about to hold it.
-		if output, err = maps.Clone(doc).eval(ctx, "output", e); err != nil {
+		got.output, err = maps.Clone(doc).eval(ctx, "output", e)
+		if err != nil {
 			return err
 		}
+		got.rawOutput = nil
 	}
-	if err := s.save(c, doc, output); err != nil {
+	if got.rawOutput == nil {
+		got.rawOutput = jq.Encode(got.output)
+	}
+	if err := s.save(in, got); err != nil {
 		return err
 	}
 
+	for _, m := range got.emits {
+		c.Emit(m)
+	}
 	// A stage that will be back must not send its follow-ups on every visit.
 	emit := outcome.Emit
 	if outcome.Then != Snooze && (outcome.Then != Goto || p.index(outcome.Stage) > i) {
@@ -121,33 +165,36 @@ func (p *Pipeline) run(ctx context.Context, i int, tx pgx.Tx, c *cast) error {
 		return err
 	}
 
-	if outcome.Then == Finish || outcome.Then == Next && c.IsLastStage() {
-		if p.Result != nil {
-			if output, err = doc.eval(ctx, "result", p.Result); err != nil {
-				return err
-			}
-		}
-		c.SetResult(jq.Encode(output))
+	ends := outcome.Then == Finish || outcome.Then == Next && c.IsLastStage()
+	switch {
+	case ends && p.Result != nil:
+		result, err := doc.eval(ctx, "result", p.Result)
+		c.SetResult(jq.Encode(result))
+		return err
+	case ends:
+		c.SetResult(got.rawOutput)
 	}
-	return outcome.success(ctx, doc)
+	return nil
 }
 
 func (p *Pipeline) index(stage string) int {
 	return slices.IndexFunc(p.Stages, func(s Stage) bool { return s.Name == stage })
 }
 
-func (s *Stage) save(c *cast, doc document, output any) error {
-	text := jq.Encode(output)
-	if len(text) > lateack.MaxDataSize {
+func (s *Stage) save(in *input, got answer) error {
+	if len(got.rawOutput) > lateack.MaxDataSize {
 		return tooLarge("the output")
 	}
 	for _, name := range s.Was {
-		delete(c.Outputs, name)
+		delete(in.cast.Outputs, name)
 	}
-	c.Outputs[s.Name] = text
-	// A copy, since the output may contain the earlier results.
-	results := maps.Clone(doc["results"].(map[string]any))
-	results[s.Name], doc["results"] = output, results
+	in.cast.Outputs[s.Name] = got.rawOutput
+	if in.doc != nil {
+		// A copy, since the output may contain the earlier results.
+		results := maps.Clone(in.doc["results"].(map[string]any))
+		results[s.Name] = got.output
+		in.doc["results"] = results
+	}
 	return nil
 }
 

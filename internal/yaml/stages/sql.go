@@ -33,7 +33,8 @@ var serverTrouble = regexp.MustCompile(`^(08|25006|40|53|57|58|XX)`)
 const outputSettings = `set local datestyle = 'ISO'; set local intervalstyle = 'postgres';
 	set local bytea_output = 'hex'; set local extra_float_digits = 1`
 
-func (s *SQL) do(ctx context.Context, tx pgx.Tx, doc document) (answer, error) {
+func (s *SQL) do(ctx context.Context, tx pgx.Tx, in *input) (answer, error) {
+	doc := in.doc
 	args := make([]any, len(s.Args))
 	for i, e := range s.Args {
 		var err error

@@ -1,0 +1,371 @@
+// Runs JavaScript functions as the stages of a lateack consumer. docs/workers.md is the guide.
+"use strict";
+
+const { AsyncLocalStorage } = require("node:async_hooks");
+const { randomUUID } = require("node:crypto");
+const net = require("node:net");
+const { inspect } = require("node:util");
+
+const PROTOCOL = 1;
+const MAX_LINE_SIZE = 32 << 20;
+const MAX_LOG_PIECE = 64 << 10;
+
+/**
+ * A stage returns its output, or throws.
+ * @typedef {(cast: Cast) => unknown} Stage
+ */
+
+/**
+ * How a try went, in the protocol's terms. The output and the follow-ups are JSON text.
+ * @typedef {{next: string, output?: string, emits?: string[], error?: string, seconds?: number, stage?: string}} Answer
+ */
+
+/** @type {WeakMap<Cast, string[]>} */
+const emitsOf = new WeakMap();
+
+/** One request, as one try of one stage sees it. Changing a field saves nothing: what a stage returns is saved. */
+class Cast {
+  id = "";
+  queue = "";
+  method = "";
+  stage = "";
+  /** Counts the tries of this stage from 1. Crashes and restarts do not raise it. */
+  attempt = 1;
+  /** The same for every try of this stage. Give it to an outside service, so that a repeat has one effect. */
+  idempotency_key = "";
+  /** @type {string | null} */
+  key = null;
+  /** @type {string | null} */
+  group = null;
+  /** @type {string | null} */
+  parent = null;
+  /** Whether the sender waits for a result. */
+  is_call = false;
+  /**
+   * The body, decoded from JSON. An integer that a number could not hold exactly is a BigInt.
+   * @type {any}
+   */
+  data = null;
+  /**
+   * The body, if it is not JSON.
+   * @type {string | null}
+   */
+  data_base64 = null;
+  /**
+   * The outputs of the earlier stages, by name.
+   * @type {Record<string, any>}
+   */
+  results = {};
+  /**
+   * The results of the cast's predecessors, by id.
+   * @type {Record<string, any>}
+   */
+  after = {};
+  /**
+   * The message's headers.
+   * @type {Record<string, any>}
+   */
+  meta = {};
+  /**
+   * The W3C trace headers of this try, for OpenTelemetry's propagation.extract.
+   * @type {Record<string, string>}
+   */
+  trace = {};
+  /**
+   * Aborts when the try has timed out or been cancelled. Pass it to fetch and the like.
+   * @type {AbortSignal}
+   */
+  stopping;
+
+  /** @param {Partial<Cast>} fields */
+  constructor(fields) {
+    Object.assign(this, fields);
+    this.stopping = fields.stopping ?? new AbortController().signal;
+    emitsOf.set(this, []);
+  }
+
+  /**
+   * Adds a follow-up cast, which is sent if and only if this stage commits. Its fields are those
+   * of a follow-up in YAML: method, data, queue, id, key, delay and so on. The data may be a Uint8Array.
+   * @param {Record<string, unknown>} message
+   */
+  emit(message) {
+    const { data, ...rest } = message;
+    const encodable = data instanceof Uint8Array ? { ...rest, data_base64: Buffer.from(data).toString("base64") } : message;
+    // The stage may go on to change what the message refers to, so it is encoded now.
+    emitsOf.get(this)?.push(toJSON(encodable));
+  }
+}
+
+/** The base of what a stage throws to say what follows it. */
+class Outcome extends Error {
+  /** The protocol's word for it. */
+  next = "retry";
+  seconds = 0;
+  stage = "";
+  /** @type {unknown} */
+  output = null;
+}
+
+/** Commits the stage and ends the cast as done, skipping the other stages. */
+class Finish extends Outcome {
+  /** @param {unknown} [output] */
+  constructor(output) {
+    super("finish");
+    this.next = "finish";
+    this.output = output;
+  }
+}
+
+/** Commits the stage, and runs it again after a wait. It spends no attempt. */
+class Snooze extends Outcome {
+  /**
+   * @param {number} seconds
+   * @param {unknown} [output]
+   */
+  constructor(seconds, output) {
+    super("snooze");
+    this.next = "snooze";
+    this.seconds = seconds;
+    this.output = output;
+  }
+}
+
+/** Commits the stage and continues at another. Going back spends an attempt. */
+class Goto extends Outcome {
+  /**
+   * @param {string} stage
+   * @param {unknown} [output]
+   */
+  constructor(stage, output) {
+    super("goto");
+    this.next = "goto";
+    this.stage = stage;
+    this.output = output;
+  }
+}
+
+/** Fails the try like any error, and waits in place of the backoff. */
+class RetryAfter extends Outcome {
+  /**
+   * @param {string} cause
+   * @param {number} seconds
+   */
+  constructor(cause, seconds) {
+    super(cause);
+    this.seconds = seconds;
+  }
+}
+
+/** Makes the cast a dead letter at once: someone should look, and can replay it. */
+class Permanent extends Outcome {
+  next = "dead";
+}
+
+/** Ends the cast as failed: a final refusal, which is never replayed. */
+class Fail extends Outcome {
+  next = "fail";
+}
+
+// JSON.parse would round a large integer, and JSON.stringify refuses a BigInt. So these
+// pass through both as strings, with a prefix that no user's string can be expected to have.
+const BIG = `big-${randomUUID()}:`;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+const QUOTED_BIG = new RegExp(`"${BIG}(-?\\d+)"`, "g");
+
+/** @param {string} text */
+function fromJSON(text) {
+  if (!/[:,[]-?\d{16}/.test(text)) {
+    return JSON.parse(text);
+  }
+  const isBig = (/** @type {string} */ token) => /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
+  const quoted = text.replace(STRING_OR_NUMBER, (token) => (isBig(token) ? `"${BIG}${token}"` : token));
+  return JSON.parse(quoted, (_, value) => (typeof value === "string" && value.startsWith(BIG) ? BigInt(value.slice(BIG.length)) : value));
+}
+
+/** @param {unknown} value */
+function toJSON(value) {
+  const text = JSON.stringify(value, (_, item) => {
+    if (typeof item === "number" && !Number.isFinite(item)) {
+      throw new TypeError(`it has ${item}`); // which would silently become null
+    }
+    return typeof item === "bigint" ? BIG + item : item;
+  });
+  return text?.replace(QUOTED_BIG, "$1") ?? "null";
+}
+
+/**
+ * Runs one try. It throws whatever the stage threw, unless that is an Outcome.
+ * @param {Stage} stage
+ * @param {Cast} cast
+ * @returns {Promise<Answer>}
+ */
+async function call(stage, cast) {
+  let result;
+  try {
+    result = await stage(cast);
+  } catch (error) {
+    if (!(error instanceof Outcome)) {
+      throw error;
+    }
+    result = error;
+  }
+  const outcome = result instanceof Outcome ? result : { next: "next", output: result, seconds: 0, stage: "" };
+  const answer = { next: outcome.next, seconds: Math.min(Math.max(outcome.seconds || 0, 0), 1e9), stage: String(outcome.stage) };
+  if (result instanceof Outcome && ["retry", "dead", "fail"].includes(result.next)) {
+    return { ...answer, error: result.cause === undefined ? result.message : `${result.message}\n${describe(result.cause)}` };
+  }
+  try {
+    return { ...answer, output: toJSON(outcome.output), emits: emitsOf.get(cast) };
+  } catch (error) {
+    return { next: "dead", error: `the stage's output is not JSON: ${error}` };
+  }
+}
+
+/**
+ * The error's first line, by which dead letters are grouped, and then its stack and causes.
+ * @param {unknown} error
+ * @returns {string}
+ */
+function describe(error) {
+  if (!(error instanceof Error)) {
+    return inspect(error).slice(0, 7000);
+  }
+  // Its other fields are left out: an HTTP client's errors hold the request, credentials included.
+  const cause = error.cause instanceof Error ? `\ncaused by ${error.cause.stack}` : "";
+  return `${error.stack || error}${cause}`.slice(0, 7000);
+}
+
+/**
+ * @param {number} number
+ * @param {Answer} answer
+ * @returns {string}
+ */
+function answerLine(number, answer) {
+  const { next, output = "null", emits = [], error = "", seconds = 0, stage = "" } = answer;
+  const head = JSON.stringify({ type: "done", try: number, then: next, error: error.slice(0, 1 << 20), seconds, stage });
+  const line = `${head.slice(0, -1)},"output":${output},"emit":[${emits.join(",")}]}`;
+  const size = Buffer.byteLength(line);
+  if (size < MAX_LINE_SIZE) {
+    return line;
+  }
+  return answerLine(number, { next: "dead", error: `the stage's output and follow-ups are ${size} bytes; the limit is ${MAX_LINE_SIZE}` });
+}
+
+/**
+ * Calls use with each line that arrives. readline would also split at U+2028, which JSON may hold.
+ * @param {net.Socket} socket
+ * @param {(line: string) => void} use
+ */
+function onLines(socket, use) {
+  let unfinished = "";
+  socket.setEncoding("utf8");
+  socket.on("data", (/** @type {string} */ text) => {
+    const lines = text.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop() ?? "";
+    lines.forEach(use);
+  });
+}
+
+/**
+ * Sends what a try prints to the consumer, which then knows whose it is.
+ * @param {AsyncLocalStorage<number>} currentTry
+ * @param {(line: string) => void} send
+ */
+function captureOutput(currentTry, send) {
+  for (const stream of [process.stdout, process.stderr]) {
+    /** @type {(...args: any[]) => boolean} */
+    const write = stream.write.bind(stream);
+    stream.write = (/** @type {string | Uint8Array} */ chunk, /** @type {any[]} */ ...rest) => {
+      const number = currentTry.getStore();
+      if (number === undefined) {
+        return write(chunk, ...rest);
+      }
+      const text = Buffer.from(chunk).toString();
+      for (let start = 0; start < text.length; start += MAX_LOG_PIECE) {
+        send(JSON.stringify({ type: "log", try: number, text: text.slice(start, start + MAX_LOG_PIECE) }));
+      }
+      const callback = rest.at(-1);
+      if (typeof callback === "function") {
+        process.nextTick(callback);
+      }
+      return true;
+    };
+  }
+}
+
+/**
+ * Offers stages to the consumer, by name, and runs them until that stops. The process then exits.
+ * @param {Record<string, Stage>} stages
+ * @param {{concurrency?: number}} [options] concurrency is how many tries run at once. The default is 1.
+ */
+function serve(stages, { concurrency = 1 } = {}) {
+  const path = process.env.LATEACK_SOCKET;
+  if (!path) {
+    throw new Error("LATEACK_SOCKET is not set; name this command under workers, and run the consumer");
+  }
+  const socket = net.connect(path);
+  /** @type {Map<number, AbortController>} */
+  const running = new Map();
+  /** @type {AsyncLocalStorage<number>} */
+  const currentTry = new AsyncLocalStorage();
+
+  /** @param {string} line */
+  const send = (line) => void socket.write(line + "\n");
+
+  /** @param {{try: number, function: string, cast: Partial<Cast>, trace: Record<string, string>}} request */
+  async function runTry(request) {
+    const controller = new AbortController();
+    running.set(request.try, controller);
+    const cast = new Cast({ ...request.cast, trace: request.trace, stopping: controller.signal });
+    const stage = Object.hasOwn(stages, request.function) ? stages[request.function] : stages["*"];
+    const answer = await call(stage, cast).catch((error) => ({ next: "retry", error: describe(error) }));
+    running.delete(request.try);
+    send(answerLine(request.try, answer));
+  }
+
+  onLines(socket, (line) => {
+    const message = fromJSON(line);
+    if (message.type === "try") {
+      currentTry.run(message.try, runTry, message);
+    } else if (message.type === "stop") {
+      running.get(message.try)?.abort();
+    }
+  });
+  // If tries are still running, the consumer has gone, and another may have their casts already.
+  socket.on("close", (hadError) => process.exit(running.size > 0 || hadError ? 1 : 0));
+  socket.on("error", (error) => console.error(`lateack: ${error.message}`));
+  process.on("SIGTERM", () => socket.writable && send('{"type":"leave"}'));
+  captureOutput(currentTry, (line) => {
+    // A try that prints without ever yielding would otherwise fill the memory.
+    if (socket.writableLength < 1 << 20) {
+      send(line);
+    }
+  });
+  const functions = Object.keys(stages).filter((name) => typeof stages[name] === "function");
+  send(JSON.stringify({ type: "hello", protocol: PROTOCOL, functions, concurrency }));
+}
+
+/**
+ * Runs one try of a stage in a unit test, with no consumer, and returns what that would have been told.
+ * An error that is not an Outcome is thrown here.
+ * @param {Stage} stage
+ * @param {unknown} [data] It passes through JSON, as the output does.
+ * @param {Partial<Cast>} [fields]
+ * @returns {Promise<{next: string, output: any, emits: any[], error: string, seconds: number, stage: string}>}
+ */
+async function run(stage, data, fields = {}) {
+  const defaults = { id: "test", queue: "test", stage: stage.name, idempotency_key: "0".repeat(32) };
+  const answer = await call(stage, new Cast({ ...defaults, ...fields, data: fromJSON(`[${toJSON(data)}]`)[0] }));
+  return {
+    next: answer.next,
+    output: fromJSON(`[${answer.output ?? "null"}]`)[0],
+    emits: (answer.emits ?? []).map(fromJSON),
+    error: answer.error ?? "",
+    seconds: answer.seconds ?? 0,
+    stage: answer.stage ?? "",
+  };
+}
+
+module.exports = { serve, run, Cast, Outcome, Finish, Snooze, Goto, RetryAfter, Permanent, Fail };

@@ -1,0 +1,122 @@
+"""The oslo.messaging driver for ``transport_url = lateack://...``.
+
+It is the RabbitMQ driver, except that a server whose topic the consumer serves gets that topic's
+requests from the consumer. Those are acked when the endpoint has returned, and not before.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import threading
+from typing import Any, Callable
+
+from oslo_messaging._drivers import amqpdriver, base, common, impl_rabbit
+from oslo_serialization import jsonutils
+
+from lateack._cast import cast_from
+from lateack._connection import Connection
+from lateack._outcomes import Answer, describe
+
+
+class Driver(impl_rabbit.RabbitDriver):
+    def __init__(self, conf: Any, url: Any, **options: Any) -> None:
+        rabbit_url = copy.copy(url)
+        rabbit_url.transport = "rabbit"
+        super().__init__(conf, rabbit_url, **options)
+
+    def listen(self, target: Any, batch_size: int, batch_timeout: float | None) -> base.Listener:
+        # Outside a worker the variable is not set, so the service's other programs can share its configuration.
+        served = json.loads(os.environ.get("LATEACK_OSLO_TOPICS", "{}")).get(target.topic)
+        if served is None:
+            return super().listen(target, batch_size, batch_timeout)
+        exchange = self._get_exchange(target)
+        if served["exchange"] != exchange:
+            raise ValueError(f"the topic {target.topic} is on the exchange {exchange}, but lateack's file says {served['exchange']}")
+        own_queues = self._listen_to_own_queues(target, batch_size, batch_timeout) if served["topic_only"] else None
+        return _Listener(target.topic, self.conf.executor_thread_pool_size, own_queues)
+
+    def _listen_to_own_queues(self, target: Any, batch_size: int, batch_timeout: float | None) -> base.Listener:
+        """Consumes what is addressed to this server, or to every server, straight from the broker."""
+        connection = self._get_connection(common.PURPOSE_LISTEN)
+        listener = amqpdriver.RpcAMQPListener(self, connection)
+        own_topic = f"{target.topic}.{target.server}"
+        connection.declare_topic_consumer(exchange_name=self._get_exchange(target), topic=own_topic, callback=listener)
+        connection.declare_fanout_consumer(target.topic, listener)
+        return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
+
+
+class _Listener(base.Listener):
+    """Hands the consumer's tries to a server, beside whatever another listener brings."""
+
+    def __init__(self, topic: str, concurrency: int, own_queues: base.Listener | None) -> None:
+        super().__init__(batch_size=1, batch_timeout=None)
+        self._topic = topic
+        self._concurrency = min(concurrency, 10_000)
+        self._own_queues = own_queues
+
+    def start(self, on_incoming_callback: Callable[[list[Any]], None]) -> None:
+        super().start(on_incoming_callback)
+        if self._own_queues is not None:
+            self._own_queues.start(on_incoming_callback)
+        self._connection = Connection(["*"], self._concurrency, queues=[self._topic])
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self) -> None:
+        # An endpoint cannot be asked to stop, so "stop" is left for the consumer to enforce.
+        for message in self._connection.messages():
+            if message["type"] == "try":
+                self.on_incoming_callback([_Request(self._connection, message)])
+
+    def stop(self) -> None:
+        self._connection.leave()
+        if self._own_queues is not None:
+            self._own_queues.stop()
+        self._reader.join()  # a try may have been on its way, and the server's executor is about to close
+        super().stop()
+
+    def cleanup(self) -> None:
+        if self._own_queues is not None:
+            self._own_queues.cleanup()
+
+
+class _Request(base.RpcIncomingMessage):
+    """One try. The server calls reply when the endpoint has returned, even for a cast."""
+
+    client_timeout = None  # the consumer sends the heartbeats
+
+    def __init__(self, connection: Connection, message: dict[str, Any]) -> None:
+        self._connection = connection
+        self._number = message["try"]
+        self._cast = cast_from(message["cast"], message["trace"])
+        namespace, _, versioned_name = self._cast.method.rpartition("/")
+        name, _, version = versioned_name.partition("@")
+        request = {"method": name, "namespace": namespace or None, "version": version or "1.0", "args": self._cast.data}
+        super().__init__(self._cast.meta, request)
+
+    def reply(self, reply: Any = None, failure: Any = None) -> None:
+        try:
+            answer = self._success(reply) if failure is None else self._failure(failure)
+        except Exception as error:
+            answer = Answer("dead", error="the endpoint's answer cannot be encoded: " + describe(error))
+        self._connection.answer(self._number, answer)
+
+    def _success(self, result: Any) -> Answer:
+        if not self._cast.is_call:  # oslo.messaging never looks at what a cast returns, so that may be anything
+            return Answer("next")
+        return Answer("next", output=jsonutils.dumps(result, allow_nan=False))
+
+    def _failure(self, exc_info: Any) -> Answer:
+        cause = describe(exc_info[1])
+        if not self._cast.is_call:
+            return Answer("dead", error=cause)
+        summary = cause.partition("\n")[0]
+        return Answer("fail", error=summary + "\n" + common.serialize_remote_exception(exc_info))
+
+    def requeue(self) -> None:
+        self._connection.answer(self._number, Answer("retry", error="the server asked for the request to be requeued"))
+
+    def heartbeat(self) -> None:
+        pass
