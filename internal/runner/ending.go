@@ -47,6 +47,8 @@ func (c *Cast) PostponedEnding() *ledger.Transition {
 // AfterRefusal returns the transition to try when the ledger has refused t, or nil if there is none.
 func (c *Cast) AfterRefusal(t *ledger.Transition, refusal error) *ledger.Transition {
 	switch {
+	case t.State == ledger.Cancelled: // the ledger lets a cancelled cast do nothing but end
+		return nil
 	case t.State == ledger.Failed:
 		unsent := *t
 		unsent.Sends = nil
