@@ -63,6 +63,7 @@ type txTry struct {
 	committed      bool
 	lostConnection bool
 	lostToLock     bool // writing the transition met a deadlock or a lock timeout
+	lostToRole     bool // the ledger's statements had to be prepared again, under the stage's role
 }
 
 // run returns nil if the transaction committed, and also if the fence refused it.
@@ -107,6 +108,13 @@ func (t *txTry) beginQuery() string {
 		set_config('lateack.role', current_setting('role'), true), set_config('client_encoding', 'UTF8', true)`
 }
 
+const (
+	// forgetsStatements is a note on a connection whose statement cache is off, or has been
+	// seen to overflow. From then on its role is always changed in a round trip of its own.
+	forgetsStatements     = "lateack forgets statements"
+	insufficientPrivilege = "42501"
+)
+
 // commit writes the transition in the stage's transaction, and commits that unless the fence refuses.
 func (t *txTry) commit(ctx context.Context, tx pgx.Tx) error {
 	b := &pgx.Batch{}
@@ -114,7 +122,8 @@ func (t *txTry) commit(ctx context.Context, tx pgx.Tx) error {
 	// rights too. So until this connection has them, the role is changed beforehand.
 	notes := tx.Conn().PgConn().CustomData()
 	statements := fmt.Sprint("lateack prepared ", t.op.kind, t.op.key != "", len(t.op.transition.Sends) > 0)
-	if notes[statements] != nil {
+	prepared := notes[statements] != nil && notes[forgetsStatements] == nil
+	if prepared {
 		b.Queue(sql("use_ledger_role"))
 	} else if _, err := tx.Exec(ctx, sql("use_ledger_role")); err != nil {
 		return err
@@ -126,6 +135,10 @@ func (t *txTry) commit(ctx context.Context, tx pgx.Tx) error {
 		// After an error pgx prepares the batch's statements again, and other batches share some.
 		maps.DeleteFunc(notes, func(name string, _ any) bool { return strings.HasPrefix(name, "lateack prepared ") })
 		t.lostToLock = contended(err)
+		t.lostToRole = prepared && sqlState(err) == insufficientPrivilege
+		if t.lostToRole {
+			notes[forgetsStatements] = true
+		}
 		return err
 	}
 	notes[statements] = true
@@ -175,7 +188,7 @@ func (t *txTry) costsNothing(ctx context.Context, err error) bool {
 	if t.op != nil && sqlState(err) == diskFull { // the heartbeat needs no new space, so it would not notice
 		return true
 	}
-	interrupted := !t.started || t.lostConnection || t.lostToLock || unavailable(err)
+	interrupted := !t.started || t.lostConnection || t.lostToLock || t.lostToRole || unavailable(err)
 	if !interrupted {
 		return false
 	}
