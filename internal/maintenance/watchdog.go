@@ -26,6 +26,8 @@ type Watchdog struct {
 
 	advances   int64
 	stillSince time.Time
+	refusals   int64
+	refusedAt  time.Time // when refusals last grew
 	reported   time.Time // zero unless there is a stall
 	fault      atomic.Pointer[error]
 }
@@ -34,6 +36,9 @@ const (
 	// Stages may be meant to take long, so slots that are all busy are mentioned later, and are no fault.
 	allBusyAfter       = time.Minute
 	stallReminderEvery = 5 * time.Minute
+	// A refused message comes back within a minute. If it has not been refused here
+	// again by this time, another consumer has taken it or someone has removed it.
+	forgetRefusalAfter = 90 * time.Second
 )
 
 // Run watches until ctx ends.
@@ -52,7 +57,7 @@ func (w *Watchdog) Fault() error {
 }
 
 func (w *Watchdog) runOnce(ctx context.Context, now time.Time) {
-	reading := w.Meter.Read()
+	reading := w.read(now)
 	idle := reading.Busy == 0 && reading.Refusal == nil
 	// An outage has its own log lines, and its own answer to a readiness check.
 	if idle || reading.Advances != w.advances || w.stillSince.IsZero() || !w.Session.Healthy() {
@@ -73,12 +78,25 @@ func (w *Watchdog) runOnce(ctx context.Context, now time.Time) {
 	w.report(reason, still, now)
 }
 
+// read returns the meter's reading, without a refusal that is no longer being repeated.
+func (w *Watchdog) read(now time.Time) meter.Reading {
+	reading := w.Meter.Read()
+	if reading.Refusals != w.refusals {
+		w.refusals = reading.Refusals
+		w.refusedAt = now
+	}
+	if now.Sub(w.refusedAt) > forgetRefusalAfter {
+		reading.Refusal = nil
+	}
+	return reading
+}
+
 func (w *Watchdog) faultInPostgres(ctx context.Context, reading meter.Reading, still time.Duration) string {
 	switch {
 	case still < max(w.Lease, 5*time.Second):
 		return ""
 	case reading.Refusal != nil:
-		return wire.Summary(reading.Refusal.Error())
+		return wire.Summary("writing to the ledger fails: " + reading.Refusal.Error())
 	case reading.InPostgres > 0:
 		return wire.Summary(w.Session.Obstacle(ctx, still))
 	}

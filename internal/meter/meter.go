@@ -5,8 +5,8 @@ import "sync/atomic"
 
 // Meter is safe for concurrent use, and cheap enough for every transition.
 type Meter struct {
-	busy, inHandler, advances atomic.Int64
-	refusal                   atomic.Pointer[error]
+	busy, inHandler, advances, refusals atomic.Int64
+	refusal                             atomic.Pointer[error]
 }
 
 // Enter and Leave bracket a cast's stay in a slot.
@@ -30,14 +30,17 @@ func (m *Meter) Advanced() {
 }
 
 // Refused records that the ledger would take nothing for a cast, not even its death.
-func (m *Meter) Refused(err error) { m.refusal.Store(&err) }
+func (m *Meter) Refused(err error) {
+	m.refusals.Add(1)
+	m.refusal.Store(&err)
+}
 
 // Reading is a [Meter] at one moment.
 type Reading struct {
 	// Busy counts the slots in use, and InPostgres those of them that are waiting for it or in a transaction.
 	Busy, InPostgres int
-	// Advances only ever grows.
-	Advances int64
+	// Advances and Refusals only ever grow.
+	Advances, Refusals int64
 	// Refusal is the latest, if nothing has advanced since.
 	Refusal error
 }
@@ -49,5 +52,6 @@ func (m *Meter) Read() Reading {
 	if refusal := m.refusal.Load(); refusal != nil {
 		reading.Refusal = *refusal
 	}
+	reading.Refusals = m.refusals.Load() // last, so that it counts the refusal above
 	return reading
 }
