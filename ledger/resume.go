@@ -3,16 +3,20 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Resume claims a cast of the queue that waits in the ledger with no message on
 // the broker, and is due: one that has been woken from a hold, whose hold has
 // timed out, or that was released. It returns nil if there is none. That costs
-// nothing unless the session has heard of one.
+// nothing unless the session has heard of one. If Postgres answers that it will
+// not write the claim, the error is ErrRefused.
 func (s *Session) Resume(ctx context.Context, queue string) (*Claim, error) {
 	if !s.resumable[queue].takeOne() {
 		return nil, nil
@@ -25,11 +29,23 @@ func (s *Session) Resume(ctx context.Context, queue string) (*Claim, error) {
 	o := c.nextOp(opClaimResumable)
 	if err := s.writeInGroup(ctx, o); err != nil || !o.answer.applied {
 		c.Close()
-		return nil, cmp.Or(context.Cause(ctx), err)
+		return nil, cmp.Or(context.Cause(ctx), markRefusal(err))
 	}
 	c.load(o.answer.row)
 	c.markGranted()
 	return c, nil
+}
+
+// markRefusal makes ErrRefused of an error that a working Postgres answered with. It leaves out
+// a wait for a lock, and an outage, which the heartbeat reports. A full disk is a refusal,
+// since the heartbeat's small update can go on succeeding.
+func markRefusal(err error) error {
+	_, answered := errors.AsType[*pgconn.PgError](err)
+	away := knownOutage(err) && sqlState(err) != diskFull
+	if !answered || away || contended(err) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrRefused, err)
 }
 
 // Resumable signals when [Session.Resume] may have a cast of the queue, which must be one that the session serves.

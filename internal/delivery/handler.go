@@ -7,7 +7,10 @@ package delivery
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/lateack/lateack/broker"
 	"github.com/lateack/lateack/internal/admission"
@@ -86,7 +89,11 @@ func (h *Handler) Handle(from *broker.Delivery, origin wire.Origin) {
 // there was one. It first calls claimed with the size of its body.
 func (h *Handler) Resume(claimed func(bodySize int)) bool {
 	// After an error the session asks for another try at its next heartbeat, which also logs an outage.
-	claim, _ := h.Session.Resume(h.Shutdown.Writes, h.Queue.Name)
+	claim, err := h.Session.Resume(h.Shutdown.Writes, h.Queue.Name)
+	if errors.Is(err, ledger.ErrRefused) {
+		h.Meter.Refused(err)
+		h.Queue.Log.Warn("a cast that waits in the ledger could not be claimed", zap.Error(err))
+	}
 	if claim == nil {
 		return false
 	}
