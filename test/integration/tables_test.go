@@ -92,6 +92,34 @@ func (r *rig) expireDeadline(id string) {
 		where id = $1`, id)
 }
 
+// forgetFirstCommit puts a running cast that has committed one stage back at that
+// stage, with its claim. A replica that is one transition behind has it so.
+func (r *rig) forgetFirstCommit(id, stage string) {
+	r.t.Helper()
+	r.changeRows(1, `update lateack.unfinished set seq = seq - 1, visit = 0, stage = $2, committed = null
+		where id = $1 and state = 'running' and visit = 1`, id, stage)
+}
+
+// forgetUnfinished deletes an unfinished cast, as restoring a backup from before it would.
+func (r *rig) forgetUnfinished(id string) {
+	r.t.Helper()
+	r.changeRows(1, `delete from lateack.unfinished where id = $1`, id)
+}
+
+// failUnfinishedWrites makes each write that would leave a cast running at a stage
+// fail with an error code, until mend is called.
+func (r *rig) failUnfinishedWrites(stage, code, message string) (mend func()) {
+	r.t.Helper()
+	r.exec(`create function fail_write() returns trigger language plpgsql as $$ begin
+		if new.state = 'running' and new.stage = '` + stage + `' then
+			raise '` + message + `' using errcode = '` + code + `';
+		end if;
+		return new;
+	end $$`)
+	r.triggerOnUnfinishedWrites("fail_write")
+	return func() { r.exec(`drop function fail_write cascade`) }
+}
+
 // refuseNewCasts has Postgres refuse to record any unfinished cast until allow is
 // called. The ledger must be empty.
 func (r *rig) refuseNewCasts() (allow func()) {
@@ -167,6 +195,13 @@ func (r *rig) refuseEndingOf(id string) (constraint string) {
 	quotedID := "'" + strings.ReplaceAll(id, "'", "''") + "'"
 	r.exec(`alter table lateack.ended add constraint refuses_one check (id <> ` + quotedID + ` or state <> 'done')`)
 	return "refuses_one"
+}
+
+// refuseEndings has Postgres refuse to record any further ending until allow is called.
+func (r *rig) refuseEndings() (allow func()) {
+	r.t.Helper()
+	r.exec(`alter table lateack.ended add constraint refuses_all check (false) not valid`)
+	return func() { r.exec(`alter table lateack.ended drop constraint refuses_all`) }
 }
 
 // oweReply gives an ended cast a caller, whose reply stays in the outbox for a day.
