@@ -288,12 +288,6 @@ func (r *rig) outboxRows() int {
 	return r.number(`select count(*) from lateack.outbox`)
 }
 
-// outboxRowsFor counts the outbox's rows for one id.
-func (r *rig) outboxRowsFor(id string) int {
-	r.t.Helper()
-	return r.number(`select count(*) from lateack.outbox where id = $1`, id)
-}
-
 // outboxRowsNotFor counts the outbox's rows for every id but one.
 func (r *rig) outboxRowsNotFor(id string) int {
 	r.t.Helper()
