@@ -28,7 +28,7 @@ type faultOdd struct {
 	cause string
 }
 
-func faultOddMessages(bystander string) map[string]faultOdd {
+func faultOddMessages(bystander, brokerUser string) map[string]faultOdd {
 	const junk = "a\x00\xff\xed\xa0\x80"
 	header := func(name string, value any, cause string) faultOdd {
 		return faultOdd{amqp.Publishing{Headers: amqp.Table{name: value}}, cause}
@@ -52,7 +52,7 @@ func faultOddMessages(bystander string) map[string]faultOdd {
 		"the longest id":             {amqp.Publishing{MessageId: strings.Repeat("é", 127) + "x"}, ""},
 		"a caller that is gone":      {amqp.Publishing{ReplyTo: "nobody", CorrelationId: junk}, ""},
 		"a made-up direct reply":     {amqp.Publishing{ReplyTo: "amq.rabbitmq.reply-to.nobody"}, ""},
-		"properties not to copy":     {amqp.Publishing{UserId: "guest", Expiration: "600000", Priority: 255}, ""},
+		"properties not to copy":     {amqp.Publishing{UserId: brokerUser, Expiration: "600000", Priority: 255}, ""},
 		"a second routing key":       header("CC", []any{bystander}, ""),
 		"a made-up x-death":          header("x-death", "never", ""),
 		"a made-up delivery count":   header("x-delivery-count", "many", ""),
@@ -104,7 +104,10 @@ func TestFaultOddMessages(t *testing.T) {
 	cfg.Logger = zap.NewNop() // the causes are long
 	warnings := faultWarnings(&cfg)
 
-	ids, odd, dead := r.castPlain("before", 2), faultOddMessages(bystander), 0
+	// The broker refuses a message whose user id is not the name that its sender logged in with.
+	login, err := amqp.ParseURI(r.AMQPURL)
+	r.must(err)
+	ids, odd, dead := r.castPlain("before", 2), faultOddMessages(bystander, login.Username), 0
 	bodies := map[string][]byte{}
 	for name, m := range odd {
 		if m.MessageId == "" {
