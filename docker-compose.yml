@@ -1,6 +1,6 @@
 # A development stack: its passwords are public, so its ports stay on loopback.
 #
-#   docker compose up --wait                  the servers and a consumer of examples/hello
+#   docker compose up --build --wait          the servers, a consumer of examples/hello and the dashboard
 #   docker compose run --build --rm test      the test suite
 name: lateack
 
@@ -9,10 +9,22 @@ x-database-url: &database-url postgres://lateack:lateack@postgres:5432/lateack?s
 x-servers: &servers
   rabbitmq: {condition: service_healthy}
   postgres: {condition: service_healthy}
+# Each is taken from the environment if it is set there. The Dockerfile has the defaults.
+x-base-images: &base-images [LATEACK_GO_IMAGE, LATEACK_RUNTIME_IMAGE]
+x-lateack: &lateack
+  build: {context: ., target: runtime, args: *base-images}
+  healthcheck:
+    test: [CMD, wget, -qO-, "http://127.0.0.1:9090/readyz"]
+    interval: 5s
+    start_period: 60s
+  depends_on: *servers
+  init: true
+  stop_grace_period: 40s # a consumer drains for up to 25 s
+  restart: unless-stopped
 
 services:
   rabbitmq:
-    image: rabbitmq:4.2-management
+    image: ${LATEACK_RABBITMQ_IMAGE:-rabbitmq:4.2-management}
     # RabbitMQ files its data under the host name: a new name would start empty.
     hostname: rabbitmq
     environment:
@@ -28,10 +40,11 @@ services:
       test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/5672"]
       interval: 5s
       retries: 30
+    stop_grace_period: 60s # after the default of 10 s, a busy server would be killed
     restart: unless-stopped
 
   postgres:
-    image: postgres:18
+    image: ${LATEACK_POSTGRES_IMAGE:-postgres:18}
     command: [postgres, -c, max_connections=500]
     environment:
       POSTGRES_USER: lateack
@@ -45,29 +58,34 @@ services:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=lateack]
       interval: 5s
       retries: 30
+    stop_grace_period: 60s
     restart: unless-stopped
 
+  # It publishes no port, so that --scale consumer=3 has nothing to clash over.
   consumer:
-    build: .
-    command: [consumer, run, --config, lateack.yaml, --listen, "127.0.0.1:8080"]
-    healthcheck:
-      test: [CMD, wget, -qO-, "http://127.0.0.1:8080/readyz"]
-      interval: 5s
-      start_period: 30s
+    <<: *lateack
+    command: [consumer, run, --config, lateack.yaml, --probes, ":9090"]
     working_dir: /etc/lateack
     environment:
       AMQP_URL: *amqp-url
       DATABASE_URL: *database-url
     volumes:
       - ./examples/hello:/etc/lateack:ro
-    depends_on: *servers
-    init: true
-    stop_grace_period: 40s # the consumer drains for up to 25 s
-    restart: unless-stopped
+
+  dashboard:
+    <<: *lateack
+    command: [consumer, dashboard, --listen, ":8080", --probes, ":9090"]
+    environment:
+      AMQP_URL: *amqp-url
+      DATABASE_URL: *database-url
+      # A browser on the host is not on the container's loopback, so it needs a token.
+      LATEACK_DASHBOARD_TOKEN: ${LATEACK_DASHBOARD_TOKEN:-lateack}
+    ports:
+      - 127.0.0.1:${LATEACK_DASHBOARD_PORT:-8080}:8080
 
   test:
     profiles: [test]
-    build: {context: ., target: test}
+    build: {context: ., target: test, args: *base-images}
     environment:
       LATEACK_TEST_AMQP_URL: *amqp-url
       LATEACK_TEST_DATABASE_URL: *database-url
