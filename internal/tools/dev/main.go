@@ -18,6 +18,7 @@ const module = "github.com/lateack/lateack"
 const usage = `Usage: ./dev COMMAND
 
   test [go test arguments]   run the tests on real servers; a skip is a failure
+  compose                    restart and recreate the Compose stack under load; needs Docker
   demo                       watch casts survive kill -9, a retry and a replay
   chaos [arguments]          run consumers under faults and audit the outcome
   bench [arguments]          measure lateack and its rivals
@@ -53,12 +54,14 @@ func run(ctx context.Context, args []string) error {
 		return misuse("name a command")
 	}
 	command, args := args[0], args[1:]
-	if len(args) > 0 && (command == "up" || command == "down") {
+	if len(args) > 0 && (command == "up" || command == "down" || command == "compose") {
 		return misuse(command + " takes no arguments")
 	}
 	switch command {
 	case "test":
 		return test(ctx, args)
+	case "compose":
+		return testCompose(ctx)
 	case "demo", "chaos":
 		return runProgram(ctx, "./internal/tools/"+command, args)
 	case "bench":

@@ -2,13 +2,10 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -89,41 +86,16 @@ func (p *pair) startPrivate(ctx context.Context) error {
 	return err
 }
 
-func dockerAnswers(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	return exec.CommandContext(ctx, "docker", "compose", "version").Run() == nil &&
-		exec.CommandContext(ctx, "docker", "info").Run() == nil
-}
-
-// startCompose uses a project of its own, so it never touches the containers
-// or volumes of a plain docker compose up.
 func (p *pair) startCompose(ctx context.Context) error {
 	say("starting RabbitMQ and Postgres with Docker Compose")
-	project := "lateack-dev-" + strings.ToLower(rand.Text()[:8])
-	env := os.Environ()
-	ports := map[string]int{}
-	for _, name := range []string{"AMQP", "MANAGEMENT", "POSTGRES"} {
-		port, reservation, err := servers.ReservePort()
-		if err != nil {
-			return err
-		}
-		p.undo = append(p.undo, reservation.Close)
-		ports[name] = port
-		env = append(env, fmt.Sprintf("LATEACK_%s_PORT=%d", name, port))
+	project, err := newComposeProject(".")
+	if err != nil {
+		return err
 	}
-	compose := func(ctx context.Context, args ...string) error {
-		cmd := tool(ctx, append([]string{"docker", "compose", "--file", "docker-compose.yml", "--project-name", project}, args...)...)
-		cmd.Env = env
-		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("docker compose %s: %w", args[0], err)
-		}
-		return nil
-	}
-	p.undo = append(p.undo, func() error { return compose(context.WithoutCancel(ctx), "down", "--volumes") })
-	p.amqpURL = fmt.Sprintf("amqp://lateack:lateack@127.0.0.1:%d", ports["AMQP"])
-	p.postgresURL = fmt.Sprintf("postgres://lateack:lateack@127.0.0.1:%d/lateack?sslmode=disable", ports["POSTGRES"])
-	return compose(ctx, "up", "--detach", "--wait", "rabbitmq", "postgres")
+	p.undo = append(p.undo, project.close)
+	p.amqpURL = project.amqpURL()
+	p.postgresURL = project.postgresURL()
+	return project.run(ctx, "up", "--detach", "--wait", "rabbitmq", "postgres")
 }
 
 func (p *pair) sayVersions(ctx context.Context) error {

@@ -23,13 +23,20 @@ func test(ctx context.Context, args []string) error {
 		return err
 	}
 	// Some tests start servers of their own, wherever the shared pair came from.
-	for _, r := range append([]requirement{serverBinaries}, testPrograms...) {
+	if err := serverBinaries.ensure(ctx); err != nil {
+		say("tests that start servers of their own will fail: %v", err)
+	}
+	for _, r := range testPrograms {
 		if err := r.ensure(ctx); err != nil {
 			say("tests that need %s will fail: %v", r.name, err)
 		}
 	}
 	r := &report{out: os.Stdout, verbose: slices.Contains(args, "-v")}
-	err = goTest(ctx, withPackages(args), p.testEnv(), r)
+	env := p.testEnv()
+	if dockerAnswers(ctx) {
+		env = append(env, composeVar+"=1")
+	}
+	err = goTest(ctx, withPackages(args), env, r)
 	p.close()
 	if !r.finish(err) {
 		return exitStatus(1)
@@ -52,7 +59,8 @@ func withPackages(args []string) []string {
 func goTest(ctx context.Context, args, env []string, r *report) error {
 	// Results are never cached, since go cannot see what the servers or built
 	// programs do. Tests mostly wait, so more of them run at once than there are cores.
-	cmd := exec.CommandContext(ctx, "go", append([]string{"test", "-json", "-count=1", "-parallel=8", "-p=3"}, args...)...)
+	// The timeout allows for pulling and building images; a -timeout in args overrides it.
+	cmd := exec.CommandContext(ctx, "go", append([]string{"test", "-json", "-count=1", "-parallel=8", "-p=3", "-timeout=30m"}, args...)...)
 	cmd.Env = append(os.Environ(), env...)
 	cmd.Stderr = os.Stderr
 	// An interrupt must reach the test binaries too, and go does not pass it on.
@@ -119,8 +127,7 @@ func (r *report) add(e event) {
 		delete(r.pending, e.testID)
 	case e.Test != "" && e.Action == "fail":
 		r.fail(e.testID, "failed")
-	case e.Action == "skip" && strings.Contains(r.pending[e.testID], servers.NoHistory):
-		// Any other skip is a tool that we failed to install. This one we cannot mend.
+	case e.Action == "skip" && isExcusedSkip(r.pending[e.testID]):
 		fmt.Fprint(r.out, r.pending[e.testID])
 		delete(r.pending, e.testID)
 	case e.Test != "" && e.Action == "skip":
@@ -128,6 +135,12 @@ func (r *report) add(e event) {
 	case e.Action == "fail":
 		r.failPackage(e.Package)
 	}
+}
+
+// isExcusedSkip reports whether a test was skipped for want of something that dev
+// cannot install. Any other skip is a tool that we failed to install.
+func isExcusedSkip(output string) bool {
+	return strings.Contains(output, servers.NoHistory) || strings.Contains(output, noEngine)
 }
 
 func (r *report) output(e event) {

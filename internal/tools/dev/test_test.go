@@ -13,6 +13,7 @@ func TestReportOnRealGoTest(t *testing.T) {
 		"pass":        {`t.Log("noise")`, "ok", "1 passed, 0 failed"},
 		"fail":        {`t.Error("the cause")`, "the cause", "0 passed, 1 failed"},
 		"skip":        {`t.Skip("the reason")`, "the reason", "0 passed, 1 failed"},
+		"no engine":   {`t.Skip("` + noEngine + `")`, noEngine, "0 passed, 0 failed"},
 		"exit":        {`println("last words"); syscall.Exit(3)`, "last words", "0 passed, 1 failed"},
 		"build error": {`missing()`, "undefined: missing", "0 passed, 1 failed"},
 	} {
@@ -27,7 +28,7 @@ func TestReportOnRealGoTest(t *testing.T) {
 			r := &report{out: &out}
 			ok := r.finish(goTest(t.Context(), []string{"-vet=off", file}, nil, r))
 			got := out.String()
-			if ok != (name == "pass") || !strings.Contains(got, c.shown) || strings.Contains(got, "noise") || !strings.HasSuffix(got, "\n"+c.closing+"\n") {
+			if ok != strings.HasSuffix(c.closing, " 0 failed") || !strings.Contains(got, c.shown) || strings.Contains(got, "noise") || !strings.HasSuffix(got, "\n"+c.closing+"\n") {
 				t.Errorf("ok is %v, with output:\n%s", ok, got)
 			}
 		})
