@@ -95,10 +95,10 @@ func (c *composeProject) run(ctx context.Context, args ...string) error {
 	return nil
 }
 
-// close removes the project's containers, its data and the images that it built.
+// close removes the project's containers and data.
 func (c *composeProject) close() error {
 	defer c.releasePorts()
-	return c.run(context.Background(), "down", "--volumes", "--rmi", "local")
+	return c.run(context.Background(), "down", "--volumes")
 }
 
 func (c *composeProject) releasePorts() {

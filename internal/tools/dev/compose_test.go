@@ -20,14 +20,18 @@ import (
 	"github.com/lateack/lateack/internal/tools/testenv"
 )
 
-const stackToken = "a-token-for-the-compose-test"
+const (
+	stackToken = "a-token-for-the-compose-test"
+	// maxBacklog is where casting pauses. On a slow machine the consumers would
+	// otherwise fall ever further behind, and never reach a new cast.
+	maxBacklog = 100
+)
 
 func TestComposeStackLosesNothing(t *testing.T) {
 	if os.Getenv(composeVar) == "" {
 		t.Skip(noEngine)
 	}
 	s := newStack(t)
-	s.compose("build")
 	s.up()
 	consumers := strings.Fields(s.compose("ps", "--quiet", "consumer"))
 	if len(consumers) != 3 {
@@ -43,7 +47,11 @@ func TestComposeStackLosesNothing(t *testing.T) {
 		s.awaitProgress()
 
 		t.Logf("recreating %s", service)
-		s.compose("up", "--wait", "--force-recreate", "--no-deps", "--scale", "consumer=3", service)
+		recreate := []string{"up", "--wait", "--force-recreate", "--no-deps", service}
+		if service == "consumer" {
+			recreate = append(recreate, "--scale", "consumer=3")
+		}
+		s.compose(recreate...)
 		s.awaitProgress()
 	}
 
@@ -51,8 +59,7 @@ func TestComposeStackLosesNothing(t *testing.T) {
 	// its volume could go unnoticed. So leave a backlog on it before removing every container.
 	t.Log("recreating the whole stack with a backlog")
 	s.compose("stop", "consumer")
-	withBacklog := s.confirmed.Load() + 100
-	s.await("a backlog", func() bool { return s.confirmed.Load() >= withBacklog })
+	s.await("a backlog", func() bool { return s.backlog() >= maxBacklog })
 	s.compose("down")
 	s.up()
 	s.awaitProgress()
@@ -79,6 +86,7 @@ type stack struct {
 	confirmed atomic.Int64
 }
 
+// newStack builds the images, and removes everything when the test ends.
 func newStack(t *testing.T) *stack {
 	t.Setenv("LATEACK_DASHBOARD_TOKEN", stackToken)
 	// Containers outlive this process, so Ctrl-C or go test's timeout must
@@ -101,8 +109,15 @@ func newStack(t *testing.T) *stack {
 		if err := project.close(); err != nil {
 			t.Error(err)
 		}
+		// The two names may share one image. down --rmi removes both at once, and then fails on one.
+		removeImages := tool(context.Background(), "docker", "image", "rm", project.name+"-consumer", project.name+"-dashboard")
+		if _, err := output(removeImages); err != nil {
+			t.Log(err)
+		}
 	})
-	return &stack{t: t, ctx: ctx, project: project}
+	s := &stack{t: t, ctx: ctx, project: project}
+	s.compose("build")
+	return s
 }
 
 // compose runs docker compose and returns its standard output.
@@ -145,7 +160,12 @@ func (s *stack) startCasting() (stop func()) {
 	casting.Go(func() {
 		defer publisher.Close()
 		for ctx.Err() == nil {
-			id := strconv.FormatInt(s.confirmed.Load()+1, 10)
+			confirmed := s.confirmed.Load()
+			if confirmed%25 == 0 && s.backlog() >= maxBacklog {
+				time.Sleep(500 * time.Millisecond)
+				continue
+			}
+			id := strconv.FormatInt(confirmed+1, 10)
 			err := publisher.Cast(ctx, lateack.Message{ID: id, Method: "greet", Data: map[string]string{"name": id}})
 			if err == nil {
 				s.confirmed.Add(1)
@@ -161,12 +181,22 @@ func (s *stack) startCasting() (stop func()) {
 	return stop
 }
 
+// backlog returns how many confirmed casts are not recorded yet. It is 0 if Postgres
+// cannot say, so that casting goes on while Postgres is away.
+func (s *stack) backlog() int64 {
+	recorded := s.count(`select count(*) from greetings`)
+	if recorded < 0 {
+		return 0
+	}
+	return s.confirmed.Load() - recorded
+}
+
 // awaitProgress waits until a cast that has not been sent yet has run to its end.
 func (s *stack) awaitProgress() {
 	s.t.Helper()
-	later := s.confirmed.Load() + 20
+	next := s.confirmed.Load() + 1
 	s.await("a new cast to be recorded", func() bool {
-		return s.count(`select count(*) from greetings where id::bigint >= $1`, later) > 0
+		return s.count(`select count(*) from greetings where id::bigint >= $1`, next) > 0
 	})
 }
 
