@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -43,6 +43,9 @@ func (db Database) poolConfig() (*pgxpool.Config, error) {
 	if several && conn.ValidateConnect == nil && !chosen {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
+	if several {
+		preferLatestHost(cfg)
+	}
 	if conn.ConnectTimeout == 0 { // for each host
 		conn.ConnectTimeout = 10 * time.Second
 		if several {
@@ -62,8 +65,20 @@ func (db Database) parse() (*pgxpool.Config, error) {
 	if err != nil || passwordSpillsOver(db.URL) {
 		return nil, errBadURL
 	}
+	// A URL with another scheme, or in quotes, is read as the name of a setting, which Postgres's refusal would quote.
+	for name := range cfg.ConnConfig.RuntimeParams {
+		if !settingName.MatchString(name) {
+			return nil, errBadURL
+		}
+	}
 	return cfg, nil
 }
+
+var (
+	settingName = regexp.MustCompile(`^[\pL\d_.$]+$`)
+	// optionWithAt matches the options of a URL whose values may well have an @ in them.
+	optionWithAt = regexp.MustCompile(`(^|&)(user|password|passfile|application_name|options|role|ssl\w+)=[^&]*`)
+)
 
 // passwordSpillsOver reports a URL whose password has an @ or a / that is not escaped.
 // The rest of the password would be taken for the host or the database, and be printed with them.
@@ -72,28 +87,11 @@ func passwordSpillsOver(url string) bool {
 	if !isURL {
 		rest, isURL = strings.CutPrefix(url, "postgresql://")
 	}
-	hasPassword := false
 	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' {
-		hasPassword = strings.Contains(rest[:i], ":")
 		rest = rest[i+1:]
 	}
 	location, query, _ := strings.Cut(rest, "?")
-	inQuery := hasPassword && !strings.Contains(location, "/") && strings.Contains(query, "@")
-	return isURL && (strings.Contains(location, "@") || inQuery)
-}
-
-func countHosts(cfg *pgx.ConnConfig) int {
-	type host struct {
-		name string
-		port uint16
-	}
-	hosts := []host{{cfg.Host, cfg.Port}}
-	for _, fallback := range cfg.Fallbacks { // a host is there twice if TLS is optional
-		if next := (host{fallback.Host, fallback.Port}); !slices.Contains(hosts, next) {
-			hosts = append(hosts, next)
-		}
-	}
-	return len(hosts)
+	return isURL && strings.Contains(location+optionWithAt.ReplaceAllString(query, ""), "@")
 }
 
 func timeToTryEveryHost(cfg *pgx.ConnConfig) time.Duration {
@@ -133,21 +131,24 @@ func newPool(cfg *pgxpool.Config, name string, size int32) (pool *pgxpool.Pool, 
 // withExecMode adds to a BeforeConnect hook, so that connections name their statements only if there is no pooler.
 func withExecMode(before func(context.Context, *pgx.ConnConfig) error) func(context.Context, *pgx.ConnConfig) error {
 	var mode atomic.Int32 // a pgx.QueryExecMode, once known
+	if before == nil {
+		before = func(context.Context, *pgx.ConnConfig) error { return nil }
+	}
 	return func(ctx context.Context, cfg *pgx.ConnConfig) error {
-		if before != nil {
-			if err := before(ctx, cfg); err != nil {
+		if mode.Load() == 0 {
+			probe := cfg.Copy()
+			if err := before(ctx, probe); err != nil {
 				return err
 			}
-		}
-		if mode.Load() == 0 {
-			found, err := findExecMode(ctx, cfg)
+			found, err := findExecMode(ctx, probe)
 			if err != nil {
 				return err
 			}
 			mode.Store(int32(found))
 		}
+		err := before(ctx, cfg)
 		cfg.DefaultQueryExecMode = pgx.QueryExecMode(mode.Load())
-		return nil
+		return err
 	}
 }
 
