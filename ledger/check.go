@@ -9,7 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-const oldestPostgres = 13
+// On Postgres 13, a cast that an application records while the ledger is being upgraded fails.
+const oldestPostgres = 14
 
 // errUnfit marks a reason why a consumer cannot work with this database, which waiting will not cure.
 var errUnfit = errors.New("the database is not fit for a consumer")
