@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -68,6 +69,7 @@ func (c *serverCheck) report(level, subject, finding string) {
 	if level == levelProblem {
 		c.problems++
 	}
+	finding = strings.Join(strings.Fields(finding), " ") // a failure to connect has a line for each host
 	c.out.print(map[string]any{"level": level, "subject": subject, "finding": finding}, func() { c.out.row(level, subject, finding) })
 }
 

@@ -42,9 +42,10 @@ select current_setting('server_version_num')::int, current_setting('server_versi
 -- What a consumer needs and this role lacks, as the objects of grant statements.
 select string_agg(privilege, ', ') || ' on lateack.' || relation
 from (values
-    ('{unfinished, places, outbox, consumers}'::text[], '{select, insert, update, delete}'::text[]),
-    ('{ended, waits}', '{select, insert, delete}'), ('{queues}', '{select, insert, update}'),
-    ('{deaths, stage_lists}', '{select, insert}'), ('{endings, all_casts, cancelled_groups}', '{select}')) needs (relations, privileges),
+    ('{unfinished, places, outbox, consumers, activity}'::text[], '{select, insert, update, delete}'::text[]),
+    ('{ended, waits, deaths}', '{select, insert, delete}'), ('{queues}', '{select, insert, update}'),
+    ('{stage_lists}', '{select, insert}'), ('{cancelled_groups}', '{select, delete}'),
+    ('{endings, all_casts}', '{select}')) needs (relations, privileges),
     unnest(relations) relation, unnest(privileges) privilege
 where not has_table_privilege('lateack.' || relation, privilege) group by relation
 union all
@@ -54,7 +55,7 @@ order by 1;
 -- name: may_migrate
 select case
     when to_regclass('lateack.migrations') is not null then
-        (select pg_has_role(relowner, 'usage') from pg_class where oid = 'lateack.migrations'::regclass)
+        (select pg_has_role(relowner, 'usage') from pg_class where oid = to_regclass('lateack.migrations'))
     when to_regnamespace('lateack') is not null then has_schema_privilege('lateack', 'create')
     else has_database_privilege(current_database(), 'create') end;
 
