@@ -207,7 +207,9 @@ func (s *subscription) abandon(err error) {
 	f := s.feed
 	shared := f.link == f.client.consume
 	refusal, refused := errors.AsType[*amqp.Error](err)
-	if shared && (errors.Is(err, errSilent) || refused && refusal.Server && !refusal.Recover) {
+	// A node that is shutting down closes every connection, which is no queue's fault.
+	closedOverIt := refused && refusal.Server && !refusal.Recover && refusal.Code != amqp.ConnectionForced
+	if shared && (closedOverIt || errors.Is(err, errSilent)) {
 		f.link = f.client.newLink()
 	}
 	_ = f.client.spawn(func() { // else the connection is closing
