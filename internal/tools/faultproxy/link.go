@@ -10,6 +10,7 @@ import (
 type link struct {
 	client, server net.Conn
 	cut            bool
+	forgotten      bool
 	sprung         *trap // set once the server's answer is to be lost
 }
 
@@ -67,7 +68,7 @@ func (p *Proxy) pump(l *link, from, to net.Conn, inspect func(*link, []byte)) {
 func (p *Proxy) passable(l *link) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for p.mode == blackHole && !l.cut {
+	for (p.mode == blackHole || l.forgotten) && !l.cut {
 		p.changed.Wait()
 	}
 	return !l.cut

@@ -111,6 +111,16 @@ func (p *Proxy) Refuse() {
 // bytes missing.
 func (p *Proxy) BlackHole() { p.setMode(blackHole) }
 
+// Forget lets nothing more through the open connections, not even a close, as
+// a firewall does with idle ones. New ones are treated as before.
+func (p *Proxy) Forget() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for l := range p.links {
+		l.forgotten = true
+	}
+}
+
 // Heal ends [Proxy.Refuse] and [Proxy.BlackHole].
 func (p *Proxy) Heal() { p.setMode(forwarding) }
 
