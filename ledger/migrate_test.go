@@ -182,6 +182,7 @@ func TestRightsOnFormat1CarryOver(t *testing.T) {
 	role := "consumer_" + strings.ToLower(rand.Text()[:10])
 	f := format1Fixture(t, 2000)
 	f.exec(fmt.Sprintf(`create role %[1]s login password 'secret';
+		grant %[1]s to current_user;
 		grant usage on schema lateack to %[1]s;
 		grant select, insert, update, delete on all tables in schema lateack to %[1]s;
 		grant usage on all sequences in schema lateack to %[1]s`, role))

@@ -121,7 +121,7 @@ func TestCastsReadFewPagesAfterEmptyTablesWereVacuumed(t *testing.T) {
 	pagesRead := func() map[string]int {
 		// A connection reports its counts when it ends.
 		f.db.Reset()
-		f.exec(`select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()`)
+		f.exec(`select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and usename = current_user and pid <> pg_backend_pid()`)
 		testenv.Eventually(t, "the other connections to end", func() bool {
 			return f.number(`select count(*) from pg_stat_activity where datname = current_database()`) == 1
 		})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 // pair is a running RabbitMQ and Postgres, and what must be undone afterwards.
 type pair struct {
 	amqpURL, postgresURL string
+	testRoleURL          string // a Postgres role that is no superuser, if the server is private
 	undo                 []func() error
 }
 
@@ -75,7 +77,13 @@ func (p *pair) startPrivate(ctx context.Context) error {
 	var postgres *servers.Server
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) { broker, err = servers.StartRabbitMQ(ctx); return err })
-	group.Go(func() (err error) { postgres, err = servers.StartPostgres(ctx); return err })
+	group.Go(func() (err error) {
+		postgres, err = servers.StartPostgres(ctx)
+		if err == nil {
+			p.testRoleURL, err = servers.CreateTestRole(ctx, postgres)
+		}
+		return err
+	})
 	err := group.Wait()
 	if broker != nil {
 		p.amqpURL, p.undo = broker.URL, append(p.undo, broker.Close)
@@ -117,7 +125,7 @@ func (p *pair) sayVersions(ctx context.Context) error {
 
 // testEnv returns the variables that point tests at the pair.
 func (p *pair) testEnv() []string {
-	return []string{servers.AMQPVar + "=" + p.amqpURL, servers.DatabaseVar + "=" + p.postgresURL}
+	return []string{servers.AMQPVar + "=" + p.amqpURL, servers.DatabaseVar + "=" + cmp.Or(p.testRoleURL, p.postgresURL)}
 }
 
 // scratchEnv adds to testEnv the variables that the commands read, naming a new

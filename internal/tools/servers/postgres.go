@@ -132,6 +132,18 @@ func commandAs(account *syscall.SysProcAttr, program string, args ...string) fun
 
 func (s *Server) answersSQL(ctx context.Context) error { return execSQL(ctx, s.URL, "select 1") }
 
+// CreateTestRole adds a role to a server from [StartPostgres], and returns its URL. Like the
+// one that a managed service hands out, it can make databases and roles but is no superuser.
+func CreateTestRole(ctx context.Context, postgres *Server) (string, error) {
+	// Dropping a database takes pg_signal_backend if autovacuum is at work in it.
+	err := execSQL(ctx, postgres.URL, `
+		create role tester login createdb createrole in role pg_signal_backend;
+		do $$ begin
+			if to_regrole('pg_checkpoint') is not null then grant pg_checkpoint to tester; end if;
+		end $$`)
+	return strings.Replace(postgres.URL, "//postgres@", "//tester@", 1), err
+}
+
 // CreateDatabase makes an empty database on the server at serverURL, and
 // returns its URL and a function that drops it, connections and all.
 func CreateDatabase(ctx context.Context, serverURL string) (databaseURL string, drop func() error, err error) {
