@@ -80,7 +80,7 @@ func TestUpgradeKeepsOldPublishersWorking(t *testing.T) {
 func (r *upgradeRig) grantPublisherRole() string {
 	r.t.Helper()
 	role := "publisher_" + strings.ToLower(rand.Text())
-	r.exec(`create role ` + role + `; grant ` + role + ` to current_user`) // only a superuser needs no grant to take it on
+	r.exec(`create role ` + role + `; grant ` + role + ` to current_user`)
 	r.t.Cleanup(func() { // a role belongs to the server, and would outlast the test's database
 		_, err := r.DB.Exec(context.Background(), `drop owned by `+role+`; drop role `+role)
 		r.must(err)
