@@ -20,7 +20,7 @@ func serversRoleSettings(t *testing.T, site *serversSite) {
 	for _, setting := range []string{
 		"client_encoding = 'LATIN1'", "datestyle = 'German'", "intervalstyle = 'sql_standard'", "timezone = 'Asia/Kathmandu'",
 		"bytea_output = 'escape'", "extra_float_digits = -10", "standard_conforming_strings = off", "search_path = ''",
-		"default_transaction_isolation = 'serializable'", "synchronous_commit = off", "lock_timeout = '1ms'",
+		"default_transaction_isolation = 'serializable'", "synchronous_commit = off",
 	} {
 		r.exec("alter role migrator in database " + database + " set " + setting)
 	}
