@@ -18,8 +18,9 @@ import (
 // pair is a running RabbitMQ and Postgres, and what must be undone afterwards.
 type pair struct {
 	amqpURL, postgresURL string
-	testRoleURL          string // a Postgres role that is no superuser, if the server is private
-	undo                 []func() error
+	// Private servers give the tests a broker user who is not guest, and a role that is no superuser.
+	testUserURL, testRoleURL string
+	undo                     []func() error
 }
 
 // provide returns the first pair of servers that can be had, and says which.
@@ -76,7 +77,13 @@ func (p *pair) startPrivate(ctx context.Context) error {
 	var broker *servers.RabbitMQ
 	var postgres *servers.Server
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { broker, err = servers.StartRabbitMQ(ctx); return err })
+	group.Go(func() (err error) {
+		broker, err = servers.StartRabbitMQ(ctx)
+		if err == nil {
+			p.testUserURL, err = broker.CreateTestUser()
+		}
+		return err
+	})
 	group.Go(func() (err error) {
 		postgres, err = servers.StartPostgres(ctx)
 		if err == nil {
@@ -125,7 +132,10 @@ func (p *pair) sayVersions(ctx context.Context) error {
 
 // testEnv returns the variables that point tests at the pair.
 func (p *pair) testEnv() []string {
-	return []string{servers.AMQPVar + "=" + p.amqpURL, servers.DatabaseVar + "=" + cmp.Or(p.testRoleURL, p.postgresURL)}
+	return []string{
+		servers.AMQPVar + "=" + cmp.Or(p.testUserURL, p.amqpURL),
+		servers.DatabaseVar + "=" + cmp.Or(p.testRoleURL, p.postgresURL),
+	}
 }
 
 // scratchEnv adds to testEnv the variables that the commands read, naming a new

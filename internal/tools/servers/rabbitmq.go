@@ -57,6 +57,15 @@ func (r *RabbitMQ) Ctl(args ...string) (string, error) {
 	return string(out), nil
 }
 
+// CreateTestUser adds a user who is not guest and has no tags, with every permission on the default virtual host, and returns its URL.
+func (r *RabbitMQ) CreateTestUser() (string, error) {
+	if _, err := r.Ctl("add_user", "tester", "tester"); err != nil {
+		return "", err
+	}
+	_, err := r.Ctl("set_permissions", "tester", ".*", ".*", ".*")
+	return strings.Replace(r.URL, "guest:guest", "tester:tester", 1), err
+}
+
 // SaveQueues returns once every queue declared so far would survive Kill.
 //
 // RabbitMQ saves its register of quorum queues about 500 ms after it answers a
