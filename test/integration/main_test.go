@@ -2,8 +2,10 @@ package integration_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -231,6 +233,18 @@ func (r *rig) exec(query string, args ...any) {
 	r.t.Helper()
 	_, err := r.DB.Exec(r.t.Context(), query, args...)
 	r.must(err)
+}
+
+// newRole creates a role with no rights, which the test's login may take on.
+func (r *rig) newRole() string {
+	r.t.Helper()
+	role := "role_" + strings.ToLower(rand.Text())
+	r.exec(`create role ` + role + `; grant ` + role + ` to current_user`)
+	r.t.Cleanup(func() { // a role belongs to the server, and would outlast the test's database
+		_, err := r.DB.Exec(context.Background(), `drop owned by `+role+`; drop role `+role)
+		r.must(err)
+	})
+	return role
 }
 
 type (

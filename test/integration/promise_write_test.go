@@ -85,7 +85,6 @@ func TestACancelledCastWhoseEndingIsRefusedGivesUpItsSlot(t *testing.T) {
 }
 
 func TestAStageMayTakeARoleWithNoRightsOnTheLedger(t *testing.T) {
-	const role = "pg_monitor" // every server has it
 	// With one connection, the first cast finds it fresh and the others find it used.
 	const oneConnection = "&pool_max_conns=1"
 	for name, connect := range map[string]func(*faultRig, *lateack.Config){
@@ -103,6 +102,7 @@ func TestAStageMayTakeARoleWithNoRightsOnTheLedger(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := faultNew(t)
+			role := r.newRole()
 			r.exec(`grant insert on effects to ` + role)
 			asRole := func(ctx context.Context, tx pgx.Tx, c *anyCast) error {
 				if c.Stage == "emits" {

@@ -3,8 +3,6 @@
 package integration_test
 
 import (
-	"context"
-	"crypto/rand"
 	"net/url"
 	"strings"
 	"testing"
@@ -79,12 +77,7 @@ func TestUpgradeKeepsOldPublishersWorking(t *testing.T) {
 // for, and returns a URL whose connections have that role's rights.
 func (r *upgradeRig) grantPublisherRole() string {
 	r.t.Helper()
-	role := "publisher_" + strings.ToLower(rand.Text())
-	r.exec(`create role ` + role + `; grant ` + role + ` to current_user`)
-	r.t.Cleanup(func() { // a role belongs to the server, and would outlast the test's database
-		_, err := r.DB.Exec(context.Background(), `drop owned by `+role+`; drop role `+role)
-		r.must(err)
-	})
+	role := r.newRole()
 	r.exec(`grant usage on schema lateack to ` + role)
 
 	address, err := url.Parse(r.DatabaseURL)
