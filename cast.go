@@ -70,6 +70,14 @@ func (c *Cast[T]) oldestStageName() string {
 // so at the end of the pipeline, unless a deploy has moved stages under the cast.
 func (c *Cast[T]) IsLastStage() bool { return c.input != nil && c.input.IsLastStage() }
 
+// Incoming returns the cast's message as it first arrived, whatever retries and replays it has been through.
+func (c *Cast[T]) Incoming() Incoming {
+	if c.input == nil {
+		return Incoming{}
+	}
+	return incomingOf(c.input.Message, c.input.Message.Arrival(c.Queue))
+}
+
 // Redact returns a text without the secrets of the cast's message, for a log.
 func (c *Cast[T]) Redact(text string) string {
 	if c.input == nil {
@@ -137,6 +145,11 @@ func decodeCast[T any](in *runner.Input) (*Cast[T], payload.Changes, error) {
 		Outputs: map[string]json.RawMessage{},
 		After:   in.After, Meta: m.MetaWithSecrets(), ContentType: m.ContentType, IsCall: in.IsCall,
 		input: in,
+	}
+	if body, ok := any(&c.Data).(*payload.Body); ok {
+		body.Err = in.DataErr
+	} else if in.DataErr != nil {
+		return c, nil, in.DataErr
 	}
 	dataChanges, err := payload.Decode(in.Data, in.Cache, &c.Data)
 	if err == nil && in.Outputs != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/ledger"
@@ -19,7 +20,8 @@ import (
 const AnyMethod = ledger.AnyMethod
 
 // Pipeline is the stages that one method runs, in order. T is the cast's data,
-// decoded from JSON; with T = []byte it is the raw body.
+// decoded from JSON, after any compression or charset that its message declares.
+// With T = []byte it is the raw body.
 type Pipeline[T any] struct {
 	// Method selects the pipeline. A message that names no method runs on a
 	// queue's only pipeline.
@@ -89,7 +91,7 @@ func (p *Pipeline[T]) compile() (*runner.Pipeline, error) {
 	if len(p.Stages) == 0 {
 		return nil, fmt.Errorf("pipeline %q has no stages", p.Method)
 	}
-	compiled := &runner.Pipeline{Method: p.Method, Rules: flow.Pipeline{Ordered: p.Ordered}}
+	compiled := &runner.Pipeline{Method: p.Method, Takes: payload.AppetiteOf[T](), Rules: flow.Pipeline{Ordered: p.Ordered}}
 	for i, stage := range p.Stages {
 		rules := flow.Stage{
 			Names: append(slices.Clone(stage.Was), stage.Name),

@@ -25,6 +25,14 @@ type Queue struct {
 	Bindings  []Binding
 	// Dialect makes the queue serve the callers of another RPC library.
 	Dialect Dialect
+	// Message, if set, says which cast a message is, for senders that do not set its
+	// type and message_id as lateack does. It must give the same answer every time.
+	// An error makes a dead letter of the whole message, and a replay calls Message again.
+	// Follow-ups are casts already, and do not pass through it.
+	Message func(Incoming) (Mapping, error)
+	// Reply, if set, returns the body of a reply. That is encoded as JSON, except that
+	// a []byte is sent as it is. After an error it is called again, for about an hour.
+	Reply func(Reply) (any, error)
 
 	// Workers is the processes that its stages run in, if any do. The consumer starts
 	// and watches them, and takes no casts while one that is needed is not ready.
@@ -73,6 +81,8 @@ func (q Queue) check() error {
 		return fmt.Errorf("its Slots is %d; it must be from 1 to %d", q.Slots, maxSlots)
 	case len(q.Pipelines) == 0:
 		return errors.New("it has no pipelines")
+	case q.Dialect != nil && (q.Message != nil || q.Reply != nil):
+		return errors.New("it has a Dialect, which leaves nothing for Message and Reply to do")
 	case q.UnknownWait < 0 || q.JoinWait < 0:
 		return errors.New("its UnknownWait and JoinWait cannot be negative")
 	}
@@ -100,6 +110,8 @@ func (q Queue) compile() (engine.Queue, error) {
 		Name:               q.Name,
 		Slots:              q.Slots,
 		Pipelines:          map[string]*runner.Pipeline{},
+		Mapper:             compileMapper(q.Message),
+		ReplyShape:         compileReplyShape(q.Reply),
 		RequireID:          q.RequireID,
 		DeadLetterExchange: q.DeadLetterExchange,
 		UnknownWait:        q.UnknownWait,

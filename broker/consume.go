@@ -16,6 +16,8 @@ import (
 // Delivery is a message that is unacked until exactly one of Ack and Requeue is called.
 type Delivery struct {
 	amqp.Publishing
+	// Exchange and RoutingKey are where it was sent.
+	Exchange, RoutingKey string
 	// Unreadable says why the headers had to be replaced, if they did.
 	Unreadable string
 
@@ -256,7 +258,7 @@ var errCancelled = errors.New("the broker cancelled the subscription; the queue 
 
 func (s *subscription) delivery(d *amqp.Delivery) *Delivery {
 	unreadable, _ := d.Headers[unreadableHeader].(string)
-	return &Delivery{tag: d.DeliveryTag, sub: s, Unreadable: unreadable, Publishing: amqp.Publishing{
+	return &Delivery{tag: d.DeliveryTag, sub: s, Exchange: d.Exchange, RoutingKey: d.RoutingKey, Unreadable: unreadable, Publishing: amqp.Publishing{
 		Headers: d.Headers, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, DeliveryMode: d.DeliveryMode,
 		Priority: d.Priority, CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, Expiration: d.Expiration, MessageId: d.MessageId,
 		Timestamp: d.Timestamp, Type: d.Type, UserId: d.UserId, AppId: d.AppId, Body: d.Body,

@@ -90,6 +90,9 @@ func printFields(p *printer, c ledger.Cast) {
 	if !c.Deadline.IsZero() {
 		field("deadline", timestamp(c.Deadline))
 	}
+	field("exchange", c.Exchange)
+	field("routing key", c.RoutingKey)
+	field("properties", compact(c.Properties))
 	field("meta", compact(c.Meta))
 	field("data", compact(c.Data))
 	if c.RawData != nil {

@@ -3,7 +3,6 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -31,11 +30,8 @@ func (s *Session) Claim(ctx context.Context, a Arrival) (*Claim, error) {
 // claimArrival starts with the statement that is most likely to be the right one.
 // If the cast's row is not as that one needs it, it goes on to the one that fits.
 func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
-	sum := sha256.Sum256(a.Body)
-	stages, listed := c.session.stageLists[pipelineName{a.Queue, a.Method}]
-	if !listed {
-		stages = c.session.stageLists[pipelineName{a.Queue, AnyMethod}]
-	}
+	digest := a.digest()
+	stages := c.session.stagesOf(a.Queue, a.Method)
 	kind := opClaimNew
 	if a.Known || !a.RecordedAt.IsZero() {
 		kind = opClaimKnown
@@ -43,9 +39,9 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 	for {
 		o := c.nextOp(kind)
 		o.arrival = a
-		o.digest = sum[:16]
+		o.digest = digest
 		o.stageList = stages.id
-		o.size = len(a.Body) + len(a.Envelope)
+		o.size = len(a.Body) + len(a.Envelope) + len(a.Data)
 		if err := c.session.write(ctx, o); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
@@ -53,7 +49,9 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 		switch {
 		case o.answer.applied && kind == opClaimKnown:
 			c.load(row)
-			c.Body = a.Body // the digests are equal
+			if c.Body == nil { // the digests are equal, so it was left out
+				c.Body = a.Body
+			}
 			return nil
 		case o.answer.applied:
 			c.New = true
@@ -61,6 +59,7 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 			c.Position = Position{Stage: a.Stage, Progress: a.Progress}
 			c.StartedUnder = stages.names
 			c.Reply = a.Reply
+			c.Data = a.Data
 			c.Cancel = o.answer.cancel
 			c.RecordedAt = o.answer.recordedAt
 			return nil
@@ -77,6 +76,35 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 			kind = opClaimKnown
 		}
 	}
+}
+
+func (s *Session) stagesOf(queue, method string) stageList {
+	if stages, listed := s.stageLists[pipelineName{queue, method}]; listed {
+		return stages
+	}
+	return s.stageLists[pipelineName{queue, AnyMethod}]
+}
+
+// Amend records what a cast is, if that was not known when it arrived. Its id and its body stay. It fails as Commit does.
+func (c *Claim) Amend(ctx context.Context, a Arrival) error {
+	stages := c.session.stagesOf(a.Queue, a.Method)
+	var amended bool
+	err := c.session.persistBatch(ctx, func(b *pgx.Batch) {
+		amended = false
+		b.Queue(sql("lock_groups_shared"))
+		query := b.Queue(sql("amend"), c.Queue, c.ID, c.token, c.seq, a.Method, a.digest(), a.Envelope, a.Key, a.Group, a.Stage, stages.id, a.Data)
+		scanInto(query, &amended, &c.Cancel)
+	})
+	if err == nil && !amended {
+		return ErrLost
+	}
+	if err == nil {
+		c.Message = a.Message
+		c.Stage = a.Stage
+		c.StartedUnder = stages.names
+		c.Data = a.Data
+	}
+	return err
 }
 
 // checkNotPruned is for an arrival whose cast the ledger does not have. If it is our own
@@ -180,7 +208,8 @@ func (g *group) queueFirstClaims(statement string, ops []*op) {
 		sparse(ops, opCaller),
 		sparse(ops, func(o *op) string { return o.arrival.ReusedID }),
 		sparse(ops, func(o *op) string { return o.arrival.Progress }),
-		g.session.id)
+		g.session.id,
+		sparseBytes(ops, func(o *op) []byte { return o.arrival.Data }))
 	var token int64
 	granted := answer{applied: true}
 	forEachRow(query, []any{&token, &granted.cancel, &granted.recordedAt}, func() { g.byToken[token].answer = granted })

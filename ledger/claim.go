@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"time"
 )
@@ -13,6 +14,19 @@ type Message struct {
 	Body               []byte
 	// Envelope is the rest, as JSON.
 	Envelope string
+	// Identity, if set, takes the body's place in telling a repeat from another message with the same id.
+	// The envelope has it too.
+	Identity string
+}
+
+// digest is what the ledger compares. Its SQL twin is lateack.digest.
+func (m *Message) digest() []byte {
+	identifying := m.Body
+	if m.Identity != "" {
+		identifying = []byte(m.Identity)
+	}
+	sum := sha256.Sum256(identifying)
+	return sum[:16]
 }
 
 // Arrival is a delivery that wants to advance its cast.
@@ -20,6 +34,8 @@ type Arrival struct {
 	Message
 	// Stage and Progress are where a new cast starts.
 	Stage, Progress string
+	// Data is what a new cast starts with, or nil if that is the body.
+	Data []byte
 	// Reply is where a caller waits, as JSON.
 	Reply string
 	// ReusedID is the id that the message came with, if another cast has it.

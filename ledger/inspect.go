@@ -41,13 +41,18 @@ type Cast struct {
 	Data    json.RawMessage `json:"data,omitempty"`
 	RawData []byte          `json:"data_base64,omitempty"`
 	// Body is the message as it arrived, if the data has since been changed.
-	Body        []byte          `json:"body_base64,omitempty"`
-	ContentType string          `json:"content_type,omitempty"`
-	Deadline    time.Time       `json:"deadline,omitzero"`
-	Outputs     json.RawMessage `json:"outputs,omitempty"`
-	Result      json.RawMessage `json:"result,omitempty"`
-	Meta        json.RawMessage `json:"meta,omitempty"`
-	After       []string        `json:"after,omitempty"`
+	Body        []byte `json:"body_base64,omitempty"`
+	ContentType string `json:"content_type,omitempty"`
+	// Exchange, RoutingKey and Properties are how the message came, if that was not straight to its queue and with nothing else to say.
+	Exchange   string          `json:"exchange,omitempty"`
+	RoutingKey string          `json:"routing_key,omitempty"`
+	Properties json.RawMessage `json:"properties,omitempty"`
+	Priority   int             `json:"priority,omitempty"`
+	Deadline   time.Time       `json:"deadline,omitzero"`
+	Outputs    json.RawMessage `json:"outputs,omitempty"`
+	Result     json.RawMessage `json:"result,omitempty"`
+	Meta       json.RawMessage `json:"meta,omitempty"`
+	After      []string        `json:"after,omitempty"`
 	// History is the last 100 events, oldest first.
 	History []Entry `json:"history,omitempty"`
 }
@@ -122,11 +127,21 @@ func (c *Cast) readEnvelope(text string) error {
 		After       []string
 		ContentType string `json:"content_type"`
 		Deadline    time.Time
+		Priority    int
+		Arrived     struct {
+			Exchange   string
+			RoutingKey string `json:"routing_key"`
+			Properties json.RawMessage
+		}
 	}
 	if err := json.Unmarshal([]byte(text), &envelope); err != nil {
 		return fmt.Errorf("cast %q: its stored message is unreadable: %w", c.ID, err)
 	}
 	c.After = envelope.After
+	c.Priority = envelope.Priority
+	c.Exchange = envelope.Arrived.Exchange
+	c.RoutingKey = envelope.Arrived.RoutingKey
+	c.Properties = envelope.Arrived.Properties
 	c.ContentType = envelope.ContentType
 	c.Deadline = envelope.Deadline
 	if envelope.Meta != nil {

@@ -44,7 +44,7 @@ create table lateack.unfinished (
     key        text collate "C",
     grp        text collate "C",
     parent     text collate "C",
-    digest     bytea, -- of the body; null until a message has arrived
+    digest     bytea, -- see lateack.digest; null until a message has arrived
     body       bytea,
     envelope   text,  -- JSON: headers, predecessors, deadline
     reused_id  text,  -- on a letter whose message reused this known id
@@ -449,6 +449,11 @@ create function lateack.envelope_field(envelope text, field text) returns text l
     select replace(nullif(envelope, ''), E'\\u0000', E'\\u0020')::json ->> field
 $$;
 
+-- What tells a repeat of a message from another with the same id: its body, unless its envelope has something better.
+create function lateack.digest(body bytea, envelope text) returns bytea language sql stable as $$
+    select substr(sha256(coalesce(convert_to(lateack.envelope_field(envelope, 'identity'), 'UTF8'), body)), 1, 16)
+$$;
+
 -- Why a dead letter would end, and lose its data, as soon as it was replayed; or null.
 -- One that is only waiting to end may do so after its deadline.
 create function lateack.why_not_replayable(cancel text, grp text, envelope text, ending text) returns text language sql stable as $$
@@ -470,7 +475,7 @@ create function lateack.record_cast(q text, cast_id text, meth text, payload byt
 declare
     cancelled  text := lateack.group_cancel(nullif(g, ''));
     due        timestamptz := clock_timestamp() + case when cancelled is null then delay else '0' end;
-    new_digest bytea := substr(sha256(payload), 1, 16);
+    new_digest bytea := lateack.digest(payload, env);
 begin
     insert into lateack.unfinished as c (queue, id, method, digest, body, envelope, key, grp, parent, cancel, state, due_at, history)
     values (q, cast_id, meth, new_digest, payload, env, nullif(k, ''), nullif(g, ''), nullif(par, ''), cancelled, 'queued', due,

@@ -55,7 +55,7 @@ type serving Server
 // not exist, a request runs on whichever compatible version is deployed, and a
 // reply waits for a caller that is reconnecting.
 func (serving) Policy() dialect.Policy {
-	return dialect.Policy{FailUnknownCalls: true, RoutesChange: true, ReplyQueuesReturn: true}
+	return dialect.Policy{FailUnknownCalls: true, RoutesChange: true, ReplyQueuesReturn: true, CallHeartbeats: true}
 }
 
 // Sources returns the topic's queue and, unless they are left to Python, the server's own and its fanout queue.

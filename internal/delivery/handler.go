@@ -29,6 +29,9 @@ type Handler struct {
 	Home string
 	// Dialect is nil if the queue takes only our own format.
 	Dialect dialect.Server
+	// Mapper is nil unless the queue has its own rule for messages.
+	Mapper  wire.Mapper
+	Replies wire.Replies
 	// RequireID makes a dead letter of a message with no id.
 	RequireID bool
 	Admission *admission.Policy

@@ -23,6 +23,9 @@ type message struct {
 
 	cast   *runner.Cast
 	caller wire.ReplyAddress
+	// arrival is how it came, and data is what the queue's rule has made of its body, or nil.
+	arrival wire.Arrival
+	data    []byte
 	// idNotOnBroker is set if we gave the cast an id that the broker's message lacks.
 	idNotOnBroker bool
 	// notInLedger is set if the claim failed, so that the ledger may not have the cast at all.
@@ -65,6 +68,10 @@ func (m *message) read() (problem error) {
 	} else {
 		m.cast.Message, m.caller, problem = wire.Read(&m.from.Publishing)
 	}
+	m.arrival = wire.ArrivalOf(m.from.Exchange, m.from.RoutingKey, &m.from.Publishing)
+	if m.isToBeMapped() {
+		problem = m.applyMapping(problem)
+	}
 	switch {
 	case m.origin == wire.DeadQueue:
 		return fmt.Errorf("RabbitMQ dead-lettered the message; its reason: %v", m.from.Headers["x-first-death-reason"])
@@ -74,6 +81,25 @@ func (m *message) read() (problem error) {
 		return errors.New("the message has no id, and the queue requires one")
 	}
 	return problem
+}
+
+func (m *message) isToBeMapped() bool {
+	return m.handler.Mapper != nil && !wire.IsOurCopy(m.from.Exchange, m.from.Headers)
+}
+
+// applyMapping returns the message's problem, as that stands after the queue's rule.
+func (m *message) applyMapping(problem error) error {
+	// It is a dead letter in any case, and may be too large to decode. A replay maps it.
+	if m.origin == wire.DeadQueue || problem != nil {
+		m.cast.Message.Unmapped = true
+		return problem
+	}
+	mapped, err := m.cast.Message.Map(m.handler.Mapper, m.arrival)
+	m.data = mapped.Data
+	if mapped.NoReply {
+		m.caller = wire.ReplyAddress{}
+	}
+	return err
 }
 
 // republishWithID replaces a message that had no id with a copy that has one,
@@ -100,8 +126,10 @@ func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
 		Known:      wire.HasStageHeaders(m.from.Headers),
 		OnlyNew:    m.origin == wire.DeadQueue,
 		RecordedAt: wire.RecordedAt(m.from.Headers),
+		Data:       m.data,
 	}
 	for {
+		content.SetArrival(h.Queue.Name, m.arrival)
 		arrival.Message = content.ForLedger(h.Queue.Name)
 		if problem != nil {
 			arrival.Progress = flow.Progress{Problem: wire.ClipCause(problem.Error())}.Encode()
@@ -123,6 +151,9 @@ func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
 			return nil, m.notOursToRun(unclaimed)
 		case h.Dialect != nil && h.Dialect.Policy().RoutesChange && content.Method != "":
 			content.Method = "" // matches whichever method the first delivery was routed to
+		case h.Dialect != nil && h.Dialect.Policy().ReusesIDs && m.origin == wire.DialectQueue:
+			content.Parent = content.ID
+			content.ID = wire.IDForReused(content)
 		default:
 			problem = fmt.Errorf("the id %s belongs to another cast, with a different method or body", content.ID)
 			arrival.ReusedID = content.ID
@@ -161,8 +192,8 @@ func (m *message) answerLateCaller(cast *ledger.Unclaimed) error {
 	if m.caller.To == "" || slices.ContainsFunc(wire.AddressesFromLedger(cast.Reply), m.caller.Equal) {
 		return nil
 	}
-	reply, send := m.caller.Reply(h.Dialect, m.cast.Message.ID, wire.AnswerOf(cast.State, cast.Position, cast.Result))
-	if !send || m.publish(reply) == nil {
+	reply, err := h.Replies.Reply(m.caller, m.cast.Message.ID, wire.AnswerOf(cast.State, cast.Position, cast.Result))
+	if err == nil && (len(reply) == 0 || m.publish(reply[0]) == nil) {
 		return nil
 	}
 	return h.Session.ReplyLater(h.Shutdown.Writes, h.Queue.Name, m.cast.Message.ID, m.caller.ForLedger())

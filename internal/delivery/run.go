@@ -100,6 +100,11 @@ func (r *run) beginAsSuspect() verdict {
 }
 
 func (r *run) admitAndTry() verdict {
+	if r.cast.Message.Unmapped && r.cast.Rules().Progress().Problem == "" {
+		if v := r.mapAgain(); v.action != carryOn {
+			return v
+		}
+	}
 	if v := r.admit(); v.action != carryOn {
 		return v
 	}
@@ -229,6 +234,9 @@ func (r *run) prepare(t *ledger.Transition) {
 	if r.hasNoMessage && (t.State == ledger.Queued || t.State == ledger.Retrying) {
 		t.Resumable = t.Resumable || t.Event == flow.EventReleased
 		t.Resend = !t.Resumable
+	}
+	if t.State == ledger.Dead && t.Data == nil {
+		t.Data = r.cast.DecodedBody() // for whoever reads the letter, and may edit it
 	}
 	r.cast.TraceCommit(t.State)
 }

@@ -63,11 +63,16 @@ func (m *message) handBack(wait time.Duration) bool {
 
 // copyForHome returns the message, in our own format, for its home queue.
 func (m *message) copyForHome() broker.Message {
-	if m.origin == wire.DialectQueue {
+	// Our copy of a recorded cast is not mapped again, so it has to carry what the mapping gave.
+	isRecorded := !m.recordedAt.IsZero()
+	if m.origin == wire.DialectQueue || m.isToBeMapped() && isRecorded {
 		return m.cast.Message.ForBroker(m.handler.Home)
 	}
 	out := broker.Message{Queue: m.handler.Home, Publishing: m.from.Copy()}
 	out.MessageId = cmp.Or(out.MessageId, m.cast.Message.ID)
+	if !isRecorded {
+		m.arrival.SetRouteHeaders(out.Headers)
+	}
 	return out
 }
 

@@ -42,6 +42,11 @@ type Policy struct {
 	// ReplyQueuesReturn says that a caller who has lost its connection declares the same
 	// reply queue again. A reply whose queue is missing is then repeated for a minute or two.
 	ReplyQueuesReturn bool
+	// CallHeartbeats says that a caller may ask to hear that its call is alive.
+	CallHeartbeats bool
+	// ReusesIDs says that two different requests may rightly have one id. The
+	// later one then runs under a derived id, where it would otherwise be a dead letter.
+	ReusesIDs bool
 }
 
 // Source is a broker queue in the dialect's own topology. One that exists is used as it is.
@@ -52,7 +57,7 @@ type Source struct {
 	Name       string
 	Durable    bool
 	Args       amqp.Table
-	Exchange   broker.Exchange
+	Exchange   broker.Exchange // has no name if the queue is not to be bound
 	RoutingKey string
 }
 
@@ -73,6 +78,9 @@ type Request struct {
 	Caller Caller
 	// NotBefore is the earliest start, and Deadline the latest end. Either may be zero.
 	NotBefore, Deadline time.Time
+	Parent, Group       string
+	// Identity, if set, takes the place of Data in telling a repeat from another request with the same id.
+	Identity string
 }
 
 // Caller is where a call's answers go.

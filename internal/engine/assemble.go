@@ -8,11 +8,11 @@ import (
 
 	"github.com/lateack/lateack/internal/admission"
 	"github.com/lateack/lateack/internal/delivery"
-	"github.com/lateack/lateack/internal/dialect"
 	"github.com/lateack/lateack/internal/intake"
 	"github.com/lateack/lateack/internal/maintenance"
 	"github.com/lateack/lateack/internal/meter"
 	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
 )
 
 // An assembly is what the queues of an engine share, while it is being put together.
@@ -30,7 +30,7 @@ func (e *Engine) assemble(queues []*ledgerQueue) {
 		engine:  e,
 		trials:  &admission.Trials{Session: e.session},
 		budget:  intake.NewBudget(e.cfg.BodyBudget, e.cfg.Log),
-		relay:   &maintenance.Relay{Session: e.session, Broker: e.broker, Dialects: map[string]dialect.Server{}, Log: e.cfg.Log},
+		relay:   &maintenance.Relay{Session: e.session, Broker: e.broker, Replies: map[string]wire.Replies{}, Log: e.cfg.Log},
 		sweeper: &maintenance.Sweeper{Session: e.session, Broker: e.broker, Lease: e.cfg.Lease, Retention: e.cfg.Retention, Log: e.cfg.Log},
 	}
 	e.relays = append(e.relays, a.relay.Run)
@@ -79,8 +79,8 @@ func (a *assembly) addQueue(q *ledgerQueue, slots *meter.Meter) *intake.Queue {
 		source.Bindings = q.configured.Bindings
 	}
 	a.sweeper.Queues = append(a.sweeper.Queues, maintenance.SweptQueue{Name: q.name, Home: q.home, Consuming: source.Consuming})
-	if server := q.configured.Dialect; server != nil {
-		a.relay.Dialects[q.name] = server
+	a.relay.Replies[q.name] = handler.Replies
+	if server := q.configured.Dialect; server != nil && server.Policy().CallHeartbeats {
 		heartbeats := &maintenance.CallHeartbeats{Queue: q.name, Dialect: server, Session: e.session, Broker: e.broker}
 		e.relays = append(e.relays, heartbeats.Run)
 	}
@@ -94,6 +94,8 @@ func (a *assembly) newHandler(q *ledgerQueue, slots *meter.Meter, log *zap.Logge
 		Queue:     &runner.Queue{Name: q.name, DeadLetterExchange: settings.DeadLetterExchange, Trace: e.cfg.Trace, Log: sampled(log)},
 		Home:      q.home,
 		Dialect:   settings.Dialect,
+		Mapper:    settings.Mapper,
+		Replies:   wire.Replies{Dialect: settings.Dialect, Shape: settings.ReplyShape},
 		RequireID: settings.RequireID,
 		Admission: &admission.Policy{
 			Session:          e.session,

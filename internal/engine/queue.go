@@ -23,6 +23,9 @@ type Queue struct {
 	Bindings  []intake.Binding
 	// Dialect is nil if the queue takes only our own format.
 	Dialect dialect.Server
+	// Mapper and ReplyShape are nil if the queue has no rules of its own for messages and replies.
+	Mapper     wire.Mapper
+	ReplyShape wire.ReplyShape
 	// Workers is nil if every stage runs in this process.
 	Workers               host.Processes
 	RequireID             bool

@@ -98,7 +98,7 @@ func (q *Queue) declareHome(ctx context.Context) error {
 }
 
 func (q *Queue) declareSource(ctx context.Context, source dialect.Source) error {
-	if err := q.Broker.DeclareAs(ctx, source.Name, source.Durable, source.Args); err != nil {
+	if err := q.Broker.DeclareAs(ctx, source.Name, source.Durable, source.Args); err != nil || source.Exchange.Name == "" {
 		return err
 	}
 	return q.Broker.Bind(ctx, source.Name, source.Exchange, source.RoutingKey)

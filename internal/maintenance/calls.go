@@ -50,9 +50,8 @@ func (h *CallHeartbeats) runOnce(ctx context.Context, now time.Time) {
 				continue
 			}
 			lastSent[c] = now
-			if heartbeat, send := caller.Reply(h.Dialect, id, dialect.Answer{State: ledger.Running}); send {
-				heartbeats = append(heartbeats, heartbeat)
-			}
+			heartbeat, _ := wire.Replies{Dialect: h.Dialect}.Reply(caller, id, dialect.Answer{State: ledger.Running}) // only a shape can fail
+			heartbeats = append(heartbeats, heartbeat...)
 		}
 	}
 	h.lastSent = lastSent

@@ -23,9 +23,9 @@ import (
 type Relay struct {
 	Session *ledger.Session
 	Broker  *broker.Client
-	// Dialects holds, by queue, those that encode replies.
-	Dialects map[string]dialect.Server
-	Log      *zap.Logger
+	// Replies is by queue.
+	Replies map[string]wire.Replies
+	Log     *zap.Logger
 
 	refusals *outage.Tracker
 }
@@ -84,13 +84,15 @@ type answerFunc func(state ledger.State, at ledger.Position, result []byte) dial
 func (r *Relay) publish(ctx context.Context, rows []ledger.Outgoing, answerOf answerFunc) []error {
 	var messages []broker.Message
 	var rowOf []int // for each message
+	errs := make([]error, len(rows))
 	for i, row := range rows {
-		for _, message := range r.messagesFor(row, answerOf) {
+		var own []broker.Message
+		own, errs[i] = r.messagesFor(row, answerOf)
+		for _, message := range own {
 			messages = append(messages, message)
 			rowOf = append(rowOf, i)
 		}
 	}
-	errs := make([]error, len(rows))
 	for n, err := range r.Broker.Publish(ctx, wire.ConfirmTimeout, messages...) {
 		errs[rowOf[n]] = cmp.Or(errs[rowOf[n]], err)
 	}
@@ -98,16 +100,18 @@ func (r *Relay) publish(ctx context.Context, rows []ledger.Outgoing, answerOf an
 }
 
 // messagesFor returns a row's message, or its reply for each caller.
-func (r *Relay) messagesFor(row ledger.Outgoing, answerOf answerFunc) []broker.Message {
+func (r *Relay) messagesFor(row ledger.Outgoing, answerOf answerFunc) ([]broker.Message, error) {
 	if row.Reply != "" {
 		answer := answerOf(row.State, row.Position, row.Body)
 		var replies []broker.Message
 		for _, caller := range wire.AddressesFromLedger(row.Reply) {
-			if reply, send := caller.Reply(r.Dialects[row.Queue], row.ID, answer); send {
-				replies = append(replies, reply)
+			reply, err := r.Replies[row.Queue].Reply(caller, row.ID, answer)
+			if err != nil {
+				return nil, err
 			}
+			replies = append(replies, reply...)
 		}
-		return replies
+		return replies, nil
 	}
 	stored, _ := wire.FromLedger(row.Message) // if it is unreadable, the consumer that claims it says so
 	message := stored.ForBroker(row.Home)
@@ -115,7 +119,7 @@ func (r *Relay) messagesFor(row ledger.Outgoing, answerOf answerFunc) []broker.M
 		wire.SetStageHeaders(message.Headers, row.Position)
 		wire.SetRecordedAt(message.Headers, row.RecordedAt)
 	}
-	return []broker.Message{message}
+	return []broker.Message{message}, nil
 }
 
 func (r *Relay) logRefusal(rows []ledger.Outgoing, errs []error) {

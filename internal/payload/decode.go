@@ -9,12 +9,44 @@ import (
 // since [Decode], or nil if the stage changed nothing.
 type Changes func() ([]byte, error)
 
+// Body is the data type of a pipeline that takes JSON and other bytes alike, and changes neither.
+type Body struct {
+	Bytes []byte
+	// Err is why a body that is labelled as JSON could not be decompressed. Bytes is then nil.
+	Err error
+}
+
+// Appetite is what a pipeline's data type takes.
+type Appetite int
+
+// The appetites. A declared compression or charset is decoded for JSON only.
+const (
+	OnlyJSON Appetite = iota
+	JSONIfLabelled
+	OnlyBytes
+)
+
+// AppetiteOf returns that of a data type.
+func AppetiteOf[T any]() Appetite {
+	switch any((*T)(nil)).(type) {
+	case *[]byte:
+		return OnlyBytes
+	case *Body:
+		return JSONIfLabelled
+	}
+	return OnlyJSON
+}
+
 // Decode fills value from a cast's saved data. A *[]byte gets the bytes as they
 // are. Nothing that value refers to is shared with saved or with the cache, so a
 // failed try leaves no trace.
 func Decode[T any](saved []byte, cache *DecodeCache, value *T) (Changes, error) {
 	if raw, ok := any(value).(*[]byte); ok {
 		return copyBytes(saved, raw), nil
+	}
+	if body, ok := any(value).(*Body); ok {
+		body.Bytes = saved
+		return func() ([]byte, error) { return nil, nil }, nil
 	}
 	if copiesByAssignment(reflect.TypeFor[T]()) {
 		return decodeCached(saved, cache, value)

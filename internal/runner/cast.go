@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -40,6 +41,9 @@ type Cast struct {
 	// Skipped is how much waiting a dry run has skipped. The cast's clock is that far ahead.
 	Skipped time.Duration
 
+	// decoded and decodeErr are nil until a handler has needed the body.
+	decoded     []byte
+	decodeErr   error
 	cache       payload.DecodeCache
 	lastTryTook time.Duration
 }
@@ -72,6 +76,26 @@ func (c *Cast) SavedData() []byte {
 	return c.Data
 }
 
+// dataForHandler is the saved data. While that is still the body, it is decoded if the pipeline takes JSON.
+func (c *Cast) dataForHandler() ([]byte, error) {
+	takes := c.Pipeline.Takes
+	if c.Data != nil || takes == payload.OnlyBytes || takes == payload.JSONIfLabelled && !c.Message.Labels().IsJSON() {
+		return c.SavedData(), nil
+	}
+	if c.decoded == nil && c.decodeErr == nil {
+		c.decoded, c.decodeErr = c.Message.DecodedBody()
+	}
+	return c.decoded, c.decodeErr
+}
+
+// DecodedBody returns the data as the handlers have seen it, if that differs from what the ledger has. Otherwise it returns nil.
+func (c *Cast) DecodedBody() []byte {
+	if c.Data != nil || bytes.Equal(c.decoded, c.Message.Body) {
+		return nil
+	}
+	return c.decoded
+}
+
 // ResolveKey gives the message the key that its pipeline computes, unless it came with one.
 func (c *Cast) ResolveKey() error {
 	if c.Message.Key == "" && c.Pipeline.Key != nil {
@@ -92,13 +116,13 @@ func (c *Cast) input() *Input {
 		Stage:           c.At.Stage,
 		OldestStageName: c.At.Stage,
 		Attempt:         c.At.Attempt + 1,
-		Data:            c.SavedData(),
 		Outputs:         c.Outputs,
 		After:           c.After,
 		IsCall:          c.IsCall,
 		Cache:           &c.cache,
 		cast:            c,
 	}
+	in.Data, in.DataErr = c.dataForHandler()
 	// OnDead is also called for a cast at a stage that the pipeline no longer has.
 	if i := c.Pipeline.Rules.Index(c.At.Stage); i >= 0 {
 		in.Stage = c.Pipeline.Rules.Stages[i].Name()

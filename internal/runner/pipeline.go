@@ -20,6 +20,7 @@ import (
 type Pipeline struct {
 	Method string
 	Rules  flow.Pipeline
+	Takes  payload.Appetite
 	// Handlers has an element for each of Rules.Stages.
 	Handlers []Handler
 	// Key and OnDead are nil if the pipeline has none.
@@ -52,9 +53,11 @@ type Input struct {
 	// Attempt numbers the try, from 1.
 	Attempt       int
 	Data, Outputs []byte
-	After         map[string]json.RawMessage
-	IsCall        bool
-	Cache         *payload.DecodeCache
+	// DataErr is why the body could not be decompressed, if it could not.
+	DataErr error
+	After   map[string]json.RawMessage
+	IsCall  bool
+	Cache   *payload.DecodeCache
 
 	cast *Cast
 }

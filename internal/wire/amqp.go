@@ -28,6 +28,10 @@ const (
 	recordedAtHeader = "lateack-recorded-at"
 	// refusalsHeader counts the times that the ledger would not record a message.
 	refusalsHeader = "lateack-refusals"
+	// exchangeHeader and routingKeyHeader say where the original of a copy was sent.
+	exchangeHeader   = "lateack-exchange"
+	routingKeyHeader = "lateack-routing-key"
+	identityHeader   = "lateack-identity"
 
 	// The stage headers inform people. The ledger decides.
 	stageHeader   = "lateack-stage"
@@ -60,7 +64,11 @@ func (m *Message) ForBroker(queue string) broker.Message {
 		ContentType: m.ContentType,
 		Headers:     m.metaHeaders(),
 		Body:        m.Body,
+
+		ContentEncoding: m.ContentEncoding,
+		Priority:        uint8(m.Priority),
 	}
+	setNameHeader(out.Headers, identityHeader, m.Identity)
 	setNameHeader(out.Headers, keyHeader, m.Key)
 	setNameHeader(out.Headers, groupHeader, m.Group)
 	setNameHeader(out.Headers, parentHeader, m.Parent)
@@ -144,6 +152,7 @@ func (m *Message) DeadLetterCopy(exchange, queue string, at ledger.Position) led
 	letter := *m
 	letter.Exchange = exchange
 	letter.RoutingKey = queue
+	letter.Identity = ""
 	letter.Meta = map[string]any{}
 	if checkHeaders(m.Meta) == nil {
 		maps.Copy(letter.Meta, m.Meta)

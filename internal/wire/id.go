@@ -42,8 +42,11 @@ func IDForUnfit(m *Message) string {
 
 // IDForReused is the id of the dead letter of a message whose own id belongs to another cast.
 func IDForReused(m *Message) string {
-	return hash("letter", m.ID, m.Method, string(m.Body))
+	return hash("letter", m.ID, m.Method, m.identifyingBytes())
 }
+
+// Identity makes a [Message.Identity] of the parts that matter.
+func Identity(parts ...string) string { return hash(parts...) }
 
 // hash puts each part's length before it, so that no two lists give the same text.
 func hash(parts ...string) string {

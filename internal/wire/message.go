@@ -33,6 +33,15 @@ type Message struct {
 	NotBefore   time.Time      `json:"not_before,omitzero"`
 	Deadline    time.Time      `json:"deadline,omitzero"`
 
+	ContentEncoding string `json:"content_encoding,omitempty"`
+	Priority        int    `json:"priority,omitempty"`
+	// Arrived is nil if the rest says it all: see [Message.Arrival].
+	Arrived *Arrival `json:"arrived,omitempty"`
+	// Identity, if set, takes the body's place in telling a repeat from another message with the same id.
+	Identity string `json:"identity,omitempty"`
+	// Unmapped is set until the queue's rule for messages has been applied without error.
+	Unmapped bool `json:"unmapped,omitempty"`
+
 	// These are set only on a message that we publish and that is no cast of ours.
 	Exchange   string `json:"exchange,omitempty"`
 	RoutingKey string `json:"routing_key,omitempty"`
@@ -73,6 +82,7 @@ func (m *Message) ForLedger(queue string) ledger.Message {
 		Parent:   clipName(m.Parent),
 		Body:     m.Body,
 		Envelope: string(envelope),
+		Identity: m.Identity,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
@@ -28,6 +29,8 @@ const (
 // reply. With an error it still returns all that could be read.
 func Read(p *amqp.Publishing) (Message, ReplyAddress, error) {
 	m := Message{ID: p.MessageId, Method: p.Type, Body: p.Body, ContentType: clipName(p.ContentType)}
+	m.ContentEncoding = clipName(p.ContentEncoding)
+	m.Priority = int(p.Priority)
 	var errs []error
 	for name, value := range p.Headers {
 		err := m.readHeader(name, value)
@@ -59,8 +62,19 @@ func ReadDialect(server dialect.Server, p *amqp.Publishing) (Message, ReplyAddre
 		Secrets:     request.Secrets,
 		NotBefore:   request.NotBefore,
 		Deadline:    request.Deadline,
+		Parent:      request.Parent,
+		Group:       request.Group,
+		Identity:    request.Identity,
+		Priority:    int(p.Priority),
 	}
 	return m, addressOf(request.Caller, true), cmp.Or(err, m.check())
+}
+
+// MetaOf returns the user's headers as JSON values.
+func MetaOf(headers amqp.Table) map[string]any {
+	meta := mapValues(headers, fromAMQP)
+	maps.DeleteFunc(meta, func(name string, _ any) bool { return !isMeta(name) })
+	return meta
 }
 
 // readHeader fills in the field that one of our headers stands for, and ignores any other header.
@@ -72,6 +86,8 @@ func (m *Message) readHeader(name string, value any) (err error) {
 		m.Group, err = readText(value)
 	case parentHeader:
 		m.Parent, err = readText(value)
+	case identityHeader:
+		m.Identity, err = readText(value)
 	case notBeforeHeader:
 		m.NotBefore, err = readTime(value)
 	case deadlineHeader:

@@ -87,19 +87,30 @@ type failureBody struct {
 	Cause string       `json:"error"`
 }
 
-// Reply encodes an answer about the cast id. server is the dialect of the cast's
-// queue, or nil. send is false if that dialect leaves its caller unanswered.
-func (a ReplyAddress) Reply(server dialect.Server, id string, answer dialect.Answer) (reply broker.Message, send bool) {
-	reply.RoutingKey = a.To
-	if a.InDialect && server != nil {
-		caller := dialect.Caller{To: a.To, CorrelationID: string(a.Correlation), Heartbeat: a.Heartbeat}
-		reply.Publishing, send = server.Reply(caller, answer)
-		reply.Mandatory = server.Policy().ReplyQueuesReturn
-		return reply, send
+// A ReplyShape is a queue's own rule for the body of a reply.
+type ReplyShape func(id, correlationID string, answer dialect.Answer) ([]byte, error)
+
+// Replies is how one queue answers its callers. Either field may be nil.
+type Replies struct {
+	Dialect dialect.Server
+	Shape   ReplyShape
+}
+
+// Reply encodes an answer about the cast id. It returns no message if the queue's dialect leaves its caller unanswered.
+func (r Replies) Reply(to ReplyAddress, id string, answer dialect.Answer) ([]broker.Message, error) {
+	reply := broker.Message{RoutingKey: to.To}
+	if to.InDialect && r.Dialect != nil {
+		var send bool
+		reply.Publishing, send = r.Dialect.Reply(dialect.Caller{To: to.To, CorrelationID: string(to.Correlation), Heartbeat: to.Heartbeat}, answer)
+		reply.Mandatory = r.Dialect.Policy().ReplyQueuesReturn
+		if !send {
+			return nil, nil
+		}
+		return []broker.Message{reply}, nil
 	}
 	reply.Publishing = amqp.Publishing{
 		MessageId:     id,
-		CorrelationId: string(a.Correlation),
+		CorrelationId: string(to.Correlation),
 		ContentType:   jsonType,
 		Headers:       amqp.Table{stateHeader: string(answer.State)},
 		Body:          answer.ResultOrNull(),
@@ -108,7 +119,14 @@ func (a ReplyAddress) Reply(server dialect.Server, id string, answer dialect.Ans
 		SetStageHeaders(reply.Headers, ledger.Position{Stage: answer.Stage, Attempt: answer.Attempt, Error: answer.Cause})
 		reply.Body, _ = payload.Marshal(failureBody{answer.State, answer.Stage, answer.Cause}) // strings always encode
 	}
-	return reply, true
+	if r.Shape != nil {
+		var err error
+		reply.Body, err = r.Shape(id, storable(reply.CorrelationId), answer)
+		if err != nil {
+			return nil, fmt.Errorf("its reply cannot be shaped: %w", err)
+		}
+	}
+	return []broker.Message{reply}, nil
 }
 
 // ReadReply decodes a reply in our own format. One with no state, as another RPC

@@ -5,15 +5,15 @@
 -- name: claim_new
 -- Records and claims casts that have no row. Follow it with find_endings.
 insert into lateack.unfinished (queue, id, token, method, digest, body, envelope, stage, stage_list,
-    key, grp, parent, callers, reused_id, progress, state, owner, seq, cancel, history)
+    key, grp, parent, callers, reused_id, progress, data, state, owner, seq, cancel, history)
 select queue, id, token, method, digest, coalesce(body, ''), envelope, stage, nullif(stage_list, 0),
-    nullif(key, ''), nullif(grp, ''), nullif(parent, ''), nullif(caller, ''), nullif(reused_id, ''), nullif(progress, ''),
+    nullif(key, ''), nullif(grp, ''), nullif(parent, ''), nullif(caller, ''), nullif(reused_id, ''), nullif(progress, ''), data,
     'running', $16, 1, lateack.group_cancel(nullif(grp, '')), lateack.noted('{}', lateack.entry('started', 0, stage, null))
 from (select
     unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
     unnest($5::bytea[]) as digest, unnest($6::bytea[]) as body, unnest($7::text[]) as envelope, unnest($8::text[]) as stage,
     unnest($9::bigint[]) as stage_list, unnest($10::text[]) as key, unnest($11::text[]) as grp, unnest($12::text[]) as parent,
-    unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress) o
+    unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress, unnest($17::bytea[]) as data) o
 on conflict (id, queue) do nothing
 returning token, coalesce(cancel, ''), created_at;
 
@@ -22,16 +22,23 @@ returning token, coalesce(cancel, ''), created_at;
 update lateack.unfinished c set token = o.token, method = o.method, digest = o.digest, body = coalesce(o.body, ''),
     envelope = o.envelope, stage = o.stage, stage_list = nullif(o.stage_list, 0),
     key = nullif(o.key, ''), grp = nullif(o.grp, ''), parent = nullif(o.parent, ''), callers = nullif(o.caller, ''),
-    reused_id = nullif(o.reused_id, ''), progress = nullif(o.progress, ''),
+    reused_id = nullif(o.reused_id, ''), progress = nullif(o.progress, ''), data = o.data,
     state = 'running', owner = $16, seq = 1, cancel = lateack.group_cancel(nullif(o.grp, '')),
     history = lateack.noted('{}', lateack.entry('started', 0, o.stage, null)), created_at = now(), updated_at = now()
 from (select
     unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::text[]) as method,
     unnest($5::bytea[]) as digest, unnest($6::bytea[]) as body, unnest($7::text[]) as envelope, unnest($8::text[]) as stage,
     unnest($9::bigint[]) as stage_list, unnest($10::text[]) as key, unnest($11::text[]) as grp, unnest($12::text[]) as parent,
-    unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress) o
+    unnest($13::text[]) as caller, unnest($14::text[]) as reused_id, unnest($15::text[]) as progress, unnest($17::bytea[]) as data) o
 where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = 'expected'
 returning c.token, coalesce(c.cancel, ''), c.created_at;
+
+-- name: amend
+-- Says what a claimed cast is, once its message could be mapped. A repeat changes nothing, so it leaves the fence as it is.
+update lateack.unfinished set method = $5, digest = $6, envelope = $7, key = nullif($8, ''), grp = nullif($9, ''),
+    stage = $10, stage_list = nullif($11::bigint, 0), data = $12, cancel = coalesce(cancel, lateack.group_cancel(nullif($9, '')))
+where id = $2 and queue = $1 and token = $3 and seq = $4
+returning true, coalesce(cancel, '');
 
 -- name: add_callers
 -- Remembers each caller of a cast that is still to be answered, up to the latest few hundred.
@@ -81,10 +88,11 @@ where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.token <> o.token and n
 -- name: read_known
 -- Says how unfinished casts stand. Finding our token on a running one is the grant
 -- of the claim, so an earlier try whose answer was lost counts too. The body is left
--- out, since the message has the same.
+-- out if its digest shows that the message has the same.
 select o.token, mine, not lateack.same_message(c.digest, c.method, o.digest, o.method), c.state,
     coalesce(date_part('epoch', c.due_at - clock_timestamp()), 0),
-    c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), null::bytea, case when mine then c.envelope else '' end,
+    c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''),
+    case when mine and c.digest <> substr(sha256(c.body), 1, 16) then c.body end, case when mine then c.envelope else '' end,
     c.stage, c.attempt, c.visit, c.crashes, c.mourned, coalesce(c.progress, ''), coalesce(c.error, ''),
     coalesce(c.committed, ''), coalesce(c.amendments, ''), coalesce(c.ending, ''), c.created_at,
     (select stages from lateack.stage_lists where id = c.stage_list),

@@ -66,6 +66,14 @@ class Cast {
    * @type {Record<string, any>}
    */
   meta = {};
+  /** Where the message was first sent. */
+  exchange = "";
+  routing_key = "";
+  /**
+   * Those of the message's AMQP properties that it had.
+   * @type {Record<string, any>}
+   */
+  properties = {};
   /**
    * The W3C trace headers of this try, for OpenTelemetry's propagation.extract.
    * @type {Record<string, string>}

@@ -64,7 +64,8 @@ const (
 )
 
 func queue(n node, taken names) lateack.Queue {
-	m := n.mapping("name", "pipelines", "slots", "bindings", "require_id", "dead_letter_exchange", "unknown_wait", "join_wait", "oslo")
+	m := n.mapping("name", "pipelines", "slots", "bindings", "require_id", "dead_letter_exchange", "unknown_wait", "join_wait",
+		"message", "oslo", "celery")
 	q := lateack.Queue{
 		Name:               taken.add(m.need("name"), maxQueueName),
 		Slots:              m.get("slots").count(maxSlots),
@@ -84,31 +85,52 @@ func queue(n node, taken names) lateack.Queue {
 			RoutingKey: b.get("routing_key").label(lateack.MaxNameSize),
 		})
 	}
+	if kinds := m.present("message", "oslo", "celery"); len(kinds) > 1 {
+		m.fail("it has %s; a queue's messages have one format", strings.Join(kinds, " and "))
+	}
 	methods := names{}
 	var pipelines []*stages.Pipeline
 	for _, item := range m.need("pipelines").filledList("a pipeline") {
-		p := pipeline(item, methods)
-		pipelines = append(pipelines, p)
-		q.Pipelines = append(q.Pipelines, p.Build())
+		pipelines = append(pipelines, pipeline(item, methods))
 	}
 	needs := bindWorkers(q.Name, pipelines)
 	if len(needs) > 0 {
 		q.Workers = &needs
 	}
+
 	delete(methods, lateack.AnyMethod)
+	if settings := m.get("message"); settings.given() {
+		message(settings, &q)
+	}
 	if settings := m.get("oslo"); settings.given() {
 		server := osloServer(settings)
-		q.Dialect = server
-		for _, need := range needs {
-			if need.Pool != nil { // or else that has been reported
-				need.Pool.OsloTopics[q.Name] = worker.OsloTopic{Exchange: cmp.Or(server.Exchange, oslo.DefaultExchange), TopicOnly: server.TopicOnly}
-			}
-		}
-		if _, err := q.Dialect.Protocol().Sources(q.Name, slices.Sorted(maps.Keys(methods))); err != nil {
-			settings.fail("%v", err)
-		}
+		tellOsloDrivers(needs, server)
+		setDialect(&q, server, settings, methods)
+	}
+	if settings := m.get("celery"); settings.given() {
+		server := celeryServer(settings)
+		pipelines, server.RunsInCelery = stages.ForCelery(pipelines)
+		setDialect(&q, server, settings, methods)
+	}
+	for _, p := range pipelines {
+		q.Pipelines = append(q.Pipelines, p.Build())
 	}
 	return q
+}
+
+func setDialect(q *lateack.Queue, dialect lateack.Dialect, settings node, methods names) {
+	q.Dialect = dialect
+	if _, err := dialect.Protocol().Sources(q.Name, slices.Sorted(maps.Keys(methods))); err != nil {
+		settings.fail("%v", err)
+	}
+}
+
+func tellOsloDrivers(needs worker.Needs, server oslo.Server) {
+	for _, need := range needs {
+		if need.Pool != nil { // or else that has been reported
+			need.Pool.OsloTopics[need.Queue] = worker.OsloTopic{Exchange: cmp.Or(server.Exchange, oslo.DefaultExchange), TopicOnly: server.TopicOnly}
+		}
+	}
 }
 
 func osloServer(n node) oslo.Server {

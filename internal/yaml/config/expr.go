@@ -18,11 +18,15 @@ import (
 type scope map[string][]string
 
 func newScope(stageNames []string) scope {
+	return scopeOf(stages.Fields).with("results", stageNames).with("properties", stages.PropertyFields)
+}
+
+func scopeOf(fields []string) scope {
 	s := scope{}
-	for _, field := range stages.Fields {
+	for _, field := range fields {
 		s[field] = nil
 	}
-	return s.with("results", stageNames)
+	return s
 }
 
 func (s scope) with(field string, members []string) scope {
@@ -116,7 +120,12 @@ func (n node) messages(s scope) *jq.Expr {
 	return e
 }
 
-var looksLikeJQ = regexp.MustCompile(`(^|\\\( *|\{\{ *|\$\{)\.(response|` + strings.Join(stages.Fields, "|") + `)($|[. |\[)}])`)
+// fieldsThatLookLikeJQ is not all of the document's: a released file may have ".properties" as fixed text.
+var fieldsThatLookLikeJQ = []string{
+	"id", "method", "stage", "attempt", "idempotency_key", "key", "group", "parent", "data", "data_base64", "results", "after", "meta",
+}
+
+var looksLikeJQ = regexp.MustCompile(`(^|\\\( *|\{\{ *|\$\{)\.(response|` + strings.Join(fieldsThatLookLikeJQ, "|") + `)($|[. |\[)}])`)
 
 // text reads fixed text, or {jq: EXPRESSION}. It reports whether it got fixed text.
 func (n node) text(s scope) (t stages.Text, fixed bool) {

@@ -21,7 +21,7 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		taken      = names{}
 	)
 	for _, item := range m.need("stages").filledList("a stage") {
-		s := item.mapping("name", "http", "exec", "sql", "worker", "outcomes", "output", "emit", "timeout", "retry", "was")
+		s := item.mapping("name", "http", "exec", "sql", "worker", "outcomes", "output", "emit", "timeout", "retry", "was", "raw")
 		items, stageNames = append(items, s), append(stageNames, taken.add(s.need("name"), lateack.MaxNameSize))
 	}
 	doc := newScope(stageNames)
@@ -65,7 +65,7 @@ func formerNames(n node, taken names) (was []string) {
 }
 
 func stage(m mapping, name string, doc scope) stages.Stage {
-	s := stages.Stage{Timeout: m.get("timeout").duration(), Retry: retry(m.get("retry"))}
+	s := stages.Stage{Timeout: m.get("timeout").duration(), Retry: retry(m.get("retry")), Raw: m.get("raw").boolean()}
 	rules := m.get("outcomes").list("an outcome")
 
 	kinds := m.present("http", "exec", "sql", "worker")

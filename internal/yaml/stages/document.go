@@ -11,20 +11,23 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/castjson"
+	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/internal/yaml/jq"
 )
 
 // Fields are those of the document that every expression sees.
 var Fields = []string{
 	"id", "queue", "method", "stage", "attempt", "idempotency_key", "key", "group", "parent", "is_call",
-	"data", "data_base64", "results", "after", "meta",
+	"data", "data_base64", "results", "after", "meta", "exchange", "routing_key", "properties",
 }
 
 // A document is a cast as expressions, programs and services see it.
 type document map[string]any
 
-func (p *Pipeline) document(c *cast) (document, error) {
-	results, err := decodeEach(p.outputsByName(c))
+func (in *input) document() (document, error) {
+	c := in.cast
+	message := c.Incoming()
+	results, err := decodeEach(in.pipeline.outputsByName(c))
 	if err != nil {
 		return nil, fmt.Errorf("the saved output of stage %w", err)
 	}
@@ -36,16 +39,33 @@ func (p *Pipeline) document(c *cast) (document, error) {
 		"id": c.ID, "method": c.Method, "stage": c.Stage, "attempt": c.Attempt, "idempotency_key": c.IdempotencyKey(),
 		"key": orNull(c.Key), "group": orNull(c.Group), "parent": orNull(c.Parent),
 		"queue": c.Queue, "is_call": c.IsCall,
+		"exchange": message.Exchange, "routing_key": message.RoutingKey, "properties": propertiesOf(message.Properties),
 		"results": results, "after": after, "meta": c.Meta,
 	}
-	if data, err := jq.Decode(c.Data); err == nil {
-		doc["data"] = data
-	} else if isJSON(c.ContentType) {
-		return nil, errNotJSON(err)
+	data, otherBytes, err := in.data()
+	if data != nil {
+		doc["data"], err = jq.Decode(data)
 	} else {
-		doc["data_base64"] = base64.StdEncoding.EncodeToString(c.Data)
+		doc["data_base64"] = base64.StdEncoding.EncodeToString(otherBytes)
 	}
-	return doc, nil
+	return doc, err
+}
+
+// data returns the cast's data as compact JSON, or else as the other bytes that it is.
+func (in *input) data() (data json.RawMessage, otherBytes []byte, err error) {
+	c := in.cast
+	if in.raw {
+		return nil, c.Incoming().Body, nil
+	}
+	if c.Data.Err != nil {
+		return nil, nil, c.Data.Err
+	}
+	data = compactJSON(c.Data.Bytes)
+	if data == nil && isJSON(c.ContentType) {
+		_, err := jq.Decode(c.Data.Bytes)
+		return nil, nil, errNotJSON(err)
+	}
+	return data, c.Data.Bytes, nil
 }
 
 func errNotJSON(why error) error {
@@ -85,11 +105,7 @@ func orNull(s string) any {
 	return s
 }
 
-func isJSON(contentType string) bool {
-	kind, _, _ := strings.Cut(strings.ToLower(contentType), ";")
-	kind = strings.TrimSpace(kind)
-	return strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json")
-}
+func isJSON(contentType string) bool { return payload.Labels{ContentType: contentType}.IsJSON() }
 
 // eval returns an expression's one value. what is its key in the file.
 func (d document) eval(ctx context.Context, what string, e *jq.Expr) (any, error) {

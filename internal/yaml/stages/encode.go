@@ -8,7 +8,6 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/payload"
-	"github.com/lateack/lateack/internal/yaml/jq"
 )
 
 // encodedDocument is the document as a program, a service or a worker gets it. The data and the
@@ -18,6 +17,7 @@ type encodedDocument struct {
 	Attempt        int                        `json:"attempt"`
 	Data           json.RawMessage            `json:"data,omitempty"`
 	DataBase64     *string                    `json:"data_base64,omitempty"`
+	Exchange       string                     `json:"exchange"`
 	Group          any                        `json:"group"`
 	ID             string                     `json:"id"`
 	IdempotencyKey string                     `json:"idempotency_key"`
@@ -26,26 +26,30 @@ type encodedDocument struct {
 	Meta           map[string]any             `json:"meta"`
 	Method         string                     `json:"method"`
 	Parent         any                        `json:"parent"`
+	Properties     lateack.Properties         `json:"properties"`
 	Queue          string                     `json:"queue"`
 	Results        map[string]json.RawMessage `json:"results"`
+	RoutingKey     string                     `json:"routing_key"`
 	Stage          string                     `json:"stage"`
 }
 
 // encode returns the document as JSON on one line.
 func (in *input) encode() ([]byte, error) {
 	c := in.cast
+	message := c.Incoming()
 	doc := encodedDocument{
 		ID: c.ID, Queue: c.Queue, Method: c.Method, Stage: c.Stage, Attempt: c.Attempt, IdempotencyKey: c.IdempotencyKey(),
 		Key: orNull(c.Key), Group: orNull(c.Group), Parent: orNull(c.Parent), IsCall: c.IsCall,
 		Results: in.pipeline.outputsByName(c), After: orEmpty(c.After), Meta: orEmpty(c.Meta),
+		Exchange: message.Exchange, RoutingKey: message.RoutingKey, Properties: message.Properties,
 	}
-	doc.Data = compactJSON(c.Data)
-	if doc.Data == nil && isJSON(c.ContentType) {
-		_, err := jq.Decode(c.Data)
-		return nil, lateack.Permanent(errNotJSON(err))
+	data, otherBytes, err := in.data()
+	if err != nil {
+		return nil, lateack.Permanent(err)
 	}
-	if doc.Data == nil {
-		doc.DataBase64 = new(base64.StdEncoding.EncodeToString(c.Data))
+	doc.Data = data
+	if data == nil {
+		doc.DataBase64 = new(base64.StdEncoding.EncodeToString(otherBytes))
 	}
 	return payload.Marshal(doc)
 }

@@ -70,7 +70,7 @@ func (o Outcome) failure(ctx context.Context, doc document, got answer) error {
 		// The decision stands even if its wording fails.
 		text = fmt.Sprintf("%s (%v)", got.summary, err)
 	}
-	cause := errors.New(cmp.Or(text, got.summary, "no cause was given"))
+	var cause error = answeredError{errors.New(cmp.Or(text, got.summary, "no cause was given"))}
 	switch o.Then {
 	case Dead:
 		return lateack.Permanent(cause)

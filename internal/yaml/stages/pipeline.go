@@ -13,10 +13,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/internal/yaml/jq"
 )
 
-type cast = lateack.Cast[[]byte]
+type cast = lateack.Cast[payload.Body]
 
 // Pipeline is a checked description. An expression that was not given is nil.
 type Pipeline struct {
@@ -25,6 +26,8 @@ type Pipeline struct {
 	Ordered             bool
 	Key, Result, OnDead *jq.Expr
 	Stages              []Stage
+
+	reportsLoss bool // to a Celery application
 }
 
 // Stage is an action and what to make of its answer.
@@ -33,6 +36,8 @@ type Stage struct {
 	Was     []string
 	Timeout time.Duration
 	Retry   lateack.Retry
+	// Raw gives the stage the body's bytes in place of the data.
+	Raw bool
 	// Action is an *HTTP, an *Exec, an *SQL, a *Worker or nil.
 	Action       Action
 	Outcomes     []Outcome
@@ -49,6 +54,7 @@ type Action interface {
 type input struct {
 	pipeline *Pipeline
 	cast     *cast
+	raw      bool
 	// doc is nil for a worker's stage that has no expression, which spares decoding the data.
 	doc document
 }
@@ -69,16 +75,16 @@ type answer struct {
 }
 
 // Build returns the pipeline as a consumer takes it.
-func (p *Pipeline) Build() *lateack.Pipeline[[]byte] {
-	out := &lateack.Pipeline[[]byte]{Method: p.Method, Retry: p.Retry, Ordered: p.Ordered}
+func (p *Pipeline) Build() *lateack.Pipeline[payload.Body] {
+	out := &lateack.Pipeline[payload.Body]{Method: p.Method, Retry: p.Retry, Ordered: p.Ordered}
 	if p.Key != nil {
 		out.Key = p.key
 	}
-	if p.OnDead != nil {
+	if p.OnDead != nil || p.reportsLoss {
 		out.OnDead = p.onDead
 	}
 	for i, s := range p.Stages {
-		stage := lateack.Stage[[]byte]{Name: s.Name, Was: s.Was, Timeout: s.Timeout, Retry: s.Retry}
+		stage := lateack.Stage[payload.Body]{Name: s.Name, Was: s.Was, Timeout: s.Timeout, Retry: s.Retry}
 		if _, ok := s.Action.(*HTTP); ok {
 			stage.Timeout = cmp.Or(s.Timeout, httpTimeout)
 		}
@@ -98,10 +104,10 @@ func (p *Pipeline) Build() *lateack.Pipeline[[]byte] {
 // run is one try of the stage at index i.
 func (p *Pipeline) run(ctx context.Context, i int, tx pgx.Tx, c *cast) error {
 	s := &p.Stages[i]
-	in := &input{pipeline: p, cast: c}
+	in := &input{pipeline: p, cast: c, raw: s.Raw}
 	var err error
 	if p.needsDocument(s) {
-		in.doc, err = p.document(c)
+		in.doc, err = in.document()
 		if err != nil {
 			return lateack.Permanent(err)
 		}
@@ -202,8 +208,13 @@ func tooLarge(what string) error {
 	return lateack.Permanent(fmt.Errorf("%s is over the limit of %d bytes; store it elsewhere and pass on a reference", what, lateack.MaxDataSize))
 }
 
+// inputOutsideStages is for key and on_dead, which see the cast as its first stage does.
+func (p *Pipeline) inputOutsideStages(c *cast) *input {
+	return &input{pipeline: p, cast: c, raw: p.Stages[0].Raw}
+}
+
 func (p *Pipeline) key(c *cast) (string, error) {
-	doc, err := p.document(c)
+	doc, err := p.inputOutsideStages(c).document()
 	if err != nil {
 		return "", err
 	}
@@ -212,7 +223,13 @@ func (p *Pipeline) key(c *cast) (string, error) {
 }
 
 func (p *Pipeline) onDead(c *cast, cause error) error {
-	doc, err := p.document(c)
+	if p.reportsLoss {
+		p.reportLoss(c, cause)
+	}
+	if p.OnDead == nil {
+		return nil
+	}
+	doc, err := p.inputOutsideStages(c).document()
 	if err != nil {
 		return err // as in Go, there is no call for data that does not decode
 	}

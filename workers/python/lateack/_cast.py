@@ -38,6 +38,10 @@ class Cast:
     after: dict[str, Any] = field(default_factory=dict)
     #: The message's headers.
     meta: dict[str, Any] = field(default_factory=dict, repr=False)
+    #: Where the message was first sent, and those of its AMQP properties that it had.
+    exchange: str = ""
+    routing_key: str = ""
+    properties: dict[str, Any] = field(default_factory=dict)
     #: The W3C trace headers of this try, for OpenTelemetry's ``propagate.extract``.
     trace: dict[str, str] = field(default_factory=dict)
     #: Is set when the try has timed out or been cancelled, and is to end soon.

@@ -62,6 +62,13 @@ class Worker:
         _start_thread(self._read)
         self._run_plain_tries()
 
+    def give_up(self, cast: Cast, answer: Answer) -> None:
+        """Answers for a try that will not end. The caller must then end the process at once."""
+        self._connection.leave()
+        for running in list(self._tries.values()):
+            if running.cast is cast:
+                self._connection.answer(running.number, answer)
+
     def _on_sigterm(self, *_: object) -> None:
         # The thread that this interrupts may be holding the connection's lock.
         _thread.start_new_thread(self._connection.leave, ())

@@ -1,0 +1,272 @@
+"""Runs a Celery application's tasks for a consumer: ``python3 -m lateack.celery proj.app``.
+
+Each message goes through Celery's own tracer, which stores the result and sends whatever follows
+the task. This module does what a Celery worker does around that: the set-up, the start and expiry
+times, and the time limits. A task's plain retry becomes the next try of the same cast.
+"""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from types import SimpleNamespace
+from typing import Any, Callable
+
+from celery import _state, signals, states
+from celery.app import trace
+from celery.app.task import Context
+from celery.app.utils import find_app
+from celery.exceptions import NotRegistered, SoftTimeLimitExceeded, TimeLimitExceeded, WorkerLostError
+from celery.utils.log import mlevel
+from celery.utils.time import maybe_iso8601, maybe_make_aware
+from kombu import serialization
+
+from lateack import _output
+from lateack._cast import Cast, to_json
+from lateack._outcomes import Answer, Fail, Permanent, RetryAfter, Snooze, describe
+from lateack._worker import Worker
+
+_LOST_METHOD = "lateack.celery.lost"
+_MAX_OUTPUT_SIZE = 64 << 10
+
+
+class _Message:
+    """One task's message, as a cast holds it."""
+
+    def __init__(self, app: Any, hostname: str, cast: Cast, properties: dict[str, Any]) -> None:
+        self._app = app
+        self._cast = cast
+        self._properties = properties
+        self.id: str = cast.meta["id"]
+        self.name: str = cast.meta["task"]
+        self.request: dict[str, Any] = {
+            **cast.meta,
+            "retries": (cast.meta.get("retries") or 0) + cast.attempt - 1,
+            "properties": properties,
+            "reply_to": properties.get("reply_to"),
+            "correlation_id": properties.get("correlation_id"),
+            "hostname": hostname,
+            "is_eager": False,
+            "delivery_info": {
+                "exchange": cast.exchange,
+                "routing_key": cast.routing_key,
+                "priority": properties.get("priority", 0),
+                "redelivered": False,
+            },
+        }
+
+    def decode(self) -> tuple[Any, Any, dict[str, Any]]:
+        """Returns the args, the kwargs and the embedded workflow afresh, if the application accepts their serializer."""
+        data = self._cast.data
+        content_encoding = self._properties.get("content_encoding")
+        body: str | bytes
+        if "args" in data:  # kombu's own decoder restores the types that its encoder has marked
+            body = json.dumps([data["args"], data["kwargs"], data["embed"]])
+            content_encoding = "utf-8"
+        else:
+            body = base64.b64decode(data.get("serialized", ""))
+        accept = serialization.prepare_accept_content(self._app.conf.accept_content)
+        args, kwargs, embed = serialization.loads(body, self._properties.get("content_type"), content_encoding, accept=accept)
+        return args, kwargs, embed or {}
+
+    def seconds_until(self, time: str) -> float:
+        moment = maybe_make_aware(maybe_iso8601(time), self._app.timezone)
+        return float((moment - datetime.now(timezone.utc)).total_seconds())
+
+    def is_plain_retry(self, message: Any, options: dict[str, Any]) -> bool:
+        """Whether a message that the task is sending is this one again, with nothing changed but its time and count."""
+        headers = message.headers
+        if headers.get("id") != self.id or headers.get("task") != self.name or headers.get("retries") != self.request["retries"] + 1:
+            return False
+        queue = getattr(options.get("queue"), "name", options.get("queue"))
+        exchange = getattr(options.get("exchange"), "name", options.get("exchange"))
+        same_route = queue == self._cast.queue or (exchange, options.get("routing_key")) == (self._cast.exchange, self._cast.routing_key)
+        same_priority = (options.get("priority") or 0) == self.request["delivery_info"]["priority"]
+        same_headers = all(self.request.get(name) == value for name, value in (options.get("headers") or {}).items() if name != "retries")
+        args, kwargs, _ = self.decode()  # the task may have changed its own copy
+        try:
+            return same_route and same_priority and same_headers and list(message.body[0]) == list(args) and message.body[1] == kwargs
+        except Exception:  # some types, such as arrays, refuse to be compared
+            return False
+
+
+class _Runner:
+    """Runs one task at a time, on the main thread."""
+
+    def __init__(self, app: Any, hostname: str) -> None:
+        self._app = app
+        self._hostname = hostname
+        self.worker = Worker({"*": self._run}, concurrency=1)
+        self._running: _Message | None = None
+        # A retry that has been kept from the broker: when it is due, and how to send it after all.
+        self._retry: tuple[str | None, Callable[[], None]] | None = None
+        self._send_to_broker = app.amqp.send_task_message
+        app.amqp.send_task_message = self._send
+
+    def _send(self, producer: Any, name: str, message: Any, **options: Any) -> Any:
+        if self._retry is not None or self._running is None or not self._running.is_plain_retry(message, options):
+            return self._send_to_broker(producer, name, message, **options)
+
+        def send_after_all() -> None:
+            with self._app.producer_or_acquire() as fresh_producer:
+                self._send_to_broker(fresh_producer, name, message, **options)
+
+        self._retry = (message.headers.get("eta"), send_after_all)
+        return None
+
+    def _run(self, cast: Cast) -> Any:
+        if "id" not in cast.meta or "task" not in cast.meta:
+            raise Permanent("the cast did not come from a Celery caller; does its queue have the key celery?")
+        lost = cast.meta["lost"] if cast.method == _LOST_METHOD else None
+        message = _Message(self._app, self._hostname, cast, lost["properties"] if lost else cast.properties)
+        try:
+            args, kwargs, embed = message.decode()
+            message.request.update(embed, args=args, kwargs=kwargs)
+            task = self._app.tasks[message.name]
+        except Exception as error:
+            if not lost:
+                self._record_failure(message, error)
+                what = "the application has no such task" if isinstance(error, NotRegistered) else "the task cannot be decoded"
+                raise Permanent(f"{what}: {describe(error)}") from None
+        if lost:
+            self._record_failure(message, WorkerLostError(lost["cause"]))
+            return None
+        self._check_times(message, task)
+        return self._trace(message, task, cast)
+
+    def _check_times(self, message: _Message, task: Any) -> None:
+        expires, eta = message.request.get("expires"), message.request.get("eta")
+        if expires and message.seconds_until(expires) < 0:
+            context = Context(message.request)
+            task.backend.mark_as_revoked(message.id, "expired", request=context, store_result=_stores_errors(task))
+            signals.task_revoked.send(sender=task, request=context, terminated=False, signum=None, expired=True)
+            raise Fail("the task expired before it could start")
+        if eta and message.seconds_until(eta) > 0:
+            raise Snooze(message.seconds_until(eta))
+
+    def _trace(self, message: _Message, task: Any, cast: Cast) -> Any:
+        self._running = message
+        self._retry = None
+        try:
+            with self._time_limits(message, task, cast):
+                result, failure, _, _ = trace.trace_task(
+                    task, message.id, message.request["args"], message.request["kwargs"], message.request, app=self._app, hostname=self._hostname
+                )
+        finally:
+            self._running = None
+        state = states.SUCCESS if failure is None else failure.state
+        return self._outcome(message, state, result, None if failure is None else failure.retval, task)
+
+    def _outcome(self, message: _Message, state: str, result: Any, error: Any, task: Any) -> Any:
+        if self._retry is not None:
+            due, send_after_all = self._retry
+            if state == states.RETRY:
+                wait = message.seconds_until(due) if due else 0
+                raise RetryAfter(repr(error.exc) if error.exc else "the task asked for a retry", max(wait, 0.001))
+            send_after_all()  # the task went on after retry(throw=False)
+        if state == states.SUCCESS:
+            return None if task.ignore_result else _output_of(result)
+        if state == states.REJECTED:
+            raise Snooze(1) if error.requeue else Permanent(f"the task rejected its message: {error.reason}")
+        if state != states.FAILURE:  # it has been ignored or replaced, or Celery has sent its retry
+            return None
+        cause = f"{type(error).__name__}: {error}"[:1000] + "\n" + result.traceback[-6000:]
+        if result.internal:  # the broker or the result backend failed, and not the task
+            raise RetryAfter(cause, 0)
+        raise Permanent(cause)
+
+    def _record_failure(self, message: _Message, error: BaseException) -> None:
+        task = self._app.tasks.get(message.name)
+        backend = self._app.backend if task is None else task.backend
+        backend.mark_as_failure(message.id, error, request=Context(message.request), store_result=task is None or _stores_errors(task))
+
+    @contextlib.contextmanager
+    def _time_limits(self, message: _Message, task: Any, cast: Cast) -> Iterator[None]:
+        hard, soft = message.request.get("timelimit") or (None, None)
+        hard = hard or task.time_limit
+        soft = soft or task.soft_time_limit
+        with contextlib.ExitStack() as limits:
+            if soft:
+                signal.signal(signal.SIGALRM, _raise_soft_limit)
+                signal.setitimer(signal.ITIMER_REAL, soft)
+                limits.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            if hard:
+                timer = threading.Timer(hard, self._end_process, (message, cast, hard))
+                timer.daemon = True
+                timer.start()
+                limits.callback(timer.cancel)
+                # The timer cannot run while a task holds the interpreter's lock. This can, and counts as a crash.
+                faulthandler.dump_traceback_later(hard + 10, exit=True, file=sys.__stderr__ or 2)
+                limits.callback(faulthandler.cancel_dump_traceback_later)
+            yield
+
+    def _end_process(self, message: _Message, cast: Cast, limit: float) -> None:
+        try:
+            self._record_failure(message, TimeLimitExceeded(limit))
+            self.worker.give_up(cast, Answer("dead", error=f"TimeLimitExceeded: the task ran for more than {limit} s"))
+        finally:
+            os._exit(1)
+
+
+def _raise_soft_limit(*_: object) -> None:
+    raise SoftTimeLimitExceeded
+
+
+def _stores_errors(task: Any) -> bool:
+    return bool(not task.ignore_result or task.store_errors_even_if_ignored)
+
+
+def _output_of(result: Any) -> Any:
+    """The result backend has the result. The ledger gets a copy for later stages, if it is a small piece of JSON."""
+    try:
+        return result if len(to_json(result)) <= _MAX_OUTPUT_SIZE else None
+    except (TypeError, ValueError, RecursionError):
+        return None
+
+
+def _set_up(app: Any, worker: SimpleNamespace, log_level: int) -> None:
+    """Does what Celery's main process and then its child do, in their order."""
+    app.set_current()
+    app.set_default()
+    # Without confirms, a broker that fails could lose the next task of a chain after this one has been recorded as done.
+    app.conf.broker_transport_options = {"confirm_publish": True, **app.conf.broker_transport_options}
+    app.loader.init_worker()
+    trace.setup_worker_optimizations(app, worker.hostname)
+    signals.celeryd_init.send(sender=worker.hostname, instance=worker, conf=app.conf, options={})
+    signals.worker_init.send(sender=worker)
+    app.log.setup(log_level, hostname=worker.hostname)
+    signals.celeryd_after_setup.send(sender=worker.hostname, instance=worker, conf=app.conf)
+    _state._set_task_join_will_block(True)
+    app.loader.init_worker_process()
+    signals.worker_process_init.send(sender=None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python3 -m lateack.celery", description="Run a Celery application's tasks for a lateack consumer.")
+    parser.add_argument("app", metavar="APP", help="what you would pass to celery --app, such as proj or proj.celery:app")
+    parser.add_argument("--loglevel", default="WARNING", type=str.upper, choices=["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"])
+    arguments = parser.parse_args()
+
+    _output.capture()
+    app = find_app(arguments.app)
+    worker = SimpleNamespace(app=app, hostname=f"lateack@{socket.gethostname()}")
+    _set_up(app, worker, mlevel(arguments.loglevel))
+    runner = _Runner(app, worker.hostname)
+    signals.worker_ready.send(sender=worker)
+    runner.worker.run()
+    signals.worker_process_shutdown.send(sender=None, pid=os.getpid(), exitcode=0)
+    signals.worker_shutdown.send(sender=worker)
+
+
+if __name__ == "__main__":
+    main()
