@@ -35,7 +35,8 @@ func TestYAMLDocument(t *testing.T) {
 		MessageId: "broken", Type: "body", ContentType: "application/json; charset=utf-8", Body: []byte(`{"a" 1}`),
 	}))
 	r.wantResult("whole", `{"after": {"first": [0.10000000000000000001, null]}, "attempt": 1, "data": 1, "group": "g", "id": "whole",
-		"idempotency_key": 32, "key": "k", "meta": {"n": 9007199254740993}, "method": "show", "parent": null, "results": {"a": 1}, "stage": "b"}`)
+		"idempotency_key": 32, "is_call": false, "key": "k", "meta": {"n": 9007199254740993}, "method": "show", "parent": null,
+		"queue": "`+r.queue+`", "results": {"a": 1}, "stage": "b"}`)
 	r.wantResult("binary", `[null, "AP8="]`)
 	r.wantResult("empty", `[null, ""]`)
 	r.wantFailure("broken", "dead", "invalid character '1' after object key at byte 6")
