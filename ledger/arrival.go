@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -36,7 +37,8 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 	if a.Known || !a.RecordedAt.IsZero() {
 		kind = opClaimKnown
 	}
-	for {
+	const maxStatements = 16 // a race with another writer takes three or four
+	for range maxStatements {
 		o := c.nextOp(kind)
 		o.arrival = a
 		o.digest = digest
@@ -76,6 +78,7 @@ func (c *Claim) claimArrival(ctx context.Context, a *Arrival) error {
 			kind = opClaimKnown
 		}
 	}
+	return fmt.Errorf("%w: the cast's row can be neither written nor found; does a trigger or a policy hide it?", ErrRefused)
 }
 
 func (s *Session) stagesOf(queue, method string) stageList {

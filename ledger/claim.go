@@ -96,6 +96,7 @@ type Claim struct {
 	seq     int32
 	joined  bool // its predecessors have all ended
 	givenUp bool // the cast has ended or waits, so nothing more may be written
+	refused bool // Postgres would not take its latest transition
 	lastOp  *op
 	// freeReruns counts the current stage's interrupted transactions that no outage explains.
 	freeReruns int
@@ -138,7 +139,12 @@ var (
 )
 
 // Close forgets the claim. If it is still running in the ledger, the next sweep releases it.
+// After a refused transition the sweep first lets a wait pass, which grows with each such claim.
 func (c *Claim) Close() {
+	if c.refused {
+		c.refused = false
+		c.session.refused.add(ref{c.Queue, c.ID}, time.Now())
+	}
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
 	delete(c.session.claims, c.token)

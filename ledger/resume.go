@@ -16,7 +16,7 @@ import (
 // the broker, and is due: one that has been woken from a hold, whose hold has
 // timed out, or that was released. It returns nil if there is none. That costs
 // nothing unless the session has heard of one. If Postgres answers that it will
-// not write the claim, the error is ErrRefused.
+// not write the claim, the error is ErrRefused, and that cast is passed over for a while.
 func (s *Session) Resume(ctx context.Context, queue string) (*Claim, error) {
 	if !s.resumable[queue].takeOne() {
 		return nil, nil
@@ -27,13 +27,39 @@ func (s *Session) Resume(ctx context.Context, queue string) (*Claim, error) {
 	// If the answer were lost, sending this again would claim a second cast. So it is
 	// sent once. The sweep releases a claim that nobody knows of, and the next heartbeat counts again.
 	o := c.nextOp(opClaimResumable)
-	if err := s.writeInGroup(ctx, o); err != nil || !o.answer.applied {
+	err := markRefusal(s.writeInGroup(ctx, o))
+	if errors.Is(err, ErrRefused) { // the group was rolled back, and any of its rows may be at fault
+		err = s.resumeAlone(ctx, o)
+	}
+	if err != nil || !o.answer.applied {
 		c.Close()
-		return nil, cmp.Or(context.Cause(ctx), markRefusal(err))
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	c.load(o.answer.row)
 	c.markGranted()
 	return c, nil
+}
+
+// resumeAlone sends a claim in a transaction of its own, which first reads which cast
+// is next. If Postgres refuses that one, later claims go on to the casts behind it.
+func (s *Session) resumeAlone(ctx context.Context, o *op) error {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout())
+	defer cancel()
+	next := ref{Queue: o.cast.Queue}
+	refusedQueues, refusedIDs := s.refusedColumns()
+	b := beginBatch(collectNews)
+	b.Queue(sql("lock_groups_shared")) // before any row, as in every group
+	scanInto(b.Queue(sql("next_resumable"), next.Queue, refusedQueues, refusedIDs), &next.ID)
+	g := s.queueGroup(b, []*op{o})
+	err := markRefusal(commit(ctx, s.chores, b))
+	switch {
+	case err == nil:
+		g.committed()
+	case errors.Is(err, ErrRefused) && next.ID != "":
+		s.refused.add(next, time.Now())
+		return fmt.Errorf("the cast %s: %w", next.ID, err)
+	}
+	return err
 }
 
 // markRefusal makes ErrRefused of an error that a working Postgres answered with. It leaves out
@@ -123,7 +149,9 @@ func (s *Session) queueCountResumable(b *pgx.Batch, queues []string) (announce f
 	}
 	var counts []count
 	var row count
-	forEachRow(b.Queue(sql("count_resumable"), queues, maxResumableCount), []any{&row.queue, &row.due, &row.nextDue}, func() {
+	refusedQueues, refusedIDs := s.refusedColumns()
+	query := b.Queue(sql("count_resumable"), queues, maxResumableCount, refusedQueues, refusedIDs)
+	forEachRow(query, []any{&row.queue, &row.due, &row.nextDue}, func() {
 		counts = append(counts, row)
 	})
 	return func() {
@@ -142,7 +170,9 @@ func (g *group) queueResumableClaims(ops []*op) {
 	for _, o := range ops {
 		tokensByQueue[o.cast.Queue] = append(tokensByQueue[o.cast.Queue], o.token)
 	}
+	refusedQueues, refusedIDs := g.session.refusedColumns()
 	for queue, tokens := range tokensByQueue {
-		g.answerWithRows(g.batch.Queue(sql("claim_resumable"), queue, tokens, g.session.id), (*castRow).unfinishedColumns)
+		query := g.batch.Queue(sql("claim_resumable"), queue, tokens, g.session.id, refusedQueues, refusedIDs)
+		g.answerWithRows(query, (*castRow).unfinishedColumns)
 	}
 }

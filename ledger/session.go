@@ -76,6 +76,7 @@ type Session struct {
 	writes      writeQueue
 	health      health
 	activity    tally
+	refused     refusedCasts
 	away        *outage.Tracker
 	outboxReady chan struct{}
 	lastFailure atomic.Pointer[failure]

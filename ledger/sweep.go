@@ -1,8 +1,10 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -39,15 +41,24 @@ func (s *Session) readClaims(ctx context.Context) (ours, orphaned []storedClaim,
 	return ours, orphaned, err
 }
 
-func queueRelease(b *pgx.Batch, claims []storedClaim, crashes int, reason string) {
+// release takes casts from their owner. If Postgres refuses a row, it goes on by
+// halves, so that only that cast is left. It returns the first error.
+func (s *Session) release(ctx context.Context, claims []storedClaim, crashes int, reason string) error {
 	if len(claims) == 0 {
-		return
+		return nil
 	}
-	b.Queue(sql("release"),
-		column(claims, func(c storedClaim) string { return c.cast.Queue }),
-		column(claims, func(c storedClaim) string { return c.cast.ID }),
-		column(claims, func(c storedClaim) int64 { return c.token }),
-		crashes, reason)
+	err := s.chore(ctx, func(b *pgx.Batch) {
+		b.Queue(sql("release"),
+			column(claims, func(c storedClaim) string { return c.cast.Queue }),
+			column(claims, func(c storedClaim) string { return c.cast.ID }),
+			column(claims, func(c storedClaim) int64 { return c.token }),
+			crashes, reason)
+	})
+	if len(claims) == 1 || !errors.Is(markRefusal(err), ErrRefused) {
+		return err
+	}
+	half := len(claims) / 2
+	return cmp.Or(s.release(ctx, claims[:half], crashes, reason), s.release(ctx, claims[half:], crashes, reason))
 }
 
 func (s *Session) reconcileClaims(ctx context.Context) error {
@@ -57,10 +68,11 @@ func (s *Session) reconcileClaims(ctx context.Context) error {
 		return err
 	}
 	stored := map[int64]bool{}
+	refused := s.refused.waiting(time.Now())
 	var abandoned []storedClaim
 	for _, claim := range ours {
 		stored[claim.token] = true
-		if s.claimWith(claim.token) == nil {
+		if s.claimWith(claim.token) == nil && !slices.Contains(refused, claim.cast) {
 			abandoned = append(abandoned, claim)
 		}
 	}
@@ -69,14 +81,14 @@ func (s *Session) reconcileClaims(ctx context.Context) error {
 			c.interrupt(ErrLost) // or it has just been given up, and then nothing is running
 		}
 	}
-	return s.chore(ctx, func(b *pgx.Batch) {
-		queueRelease(b, abandoned, 0, "its claim was abandoned")
-		if s.mayPresumeOthersDead() {
-			queueRelease(b, orphaned, 1, "its owner died")
-		}
+	err = s.release(ctx, abandoned, 0, "its claim was abandoned")
+	if s.mayPresumeOthersDead() {
+		err = errors.Join(err, s.release(ctx, orphaned, 1, "its owner died"))
+	}
+	return errors.Join(err, s.chore(ctx, func(b *pgx.Batch) {
 		b.Queue(sql("use_login_role"))
 		b.Queue(sql("end_abandoned_writes"), s.tag(), s.timeout())
-	})
+	}))
 }
 
 // takeOverFrom frees what consumers that have just been found dead were holding.
@@ -94,10 +106,10 @@ func (s *Session) takeOverFrom(ctx context.Context, dead []int64) {
 // releaseAll gives up whatever the session still has claimed, so that its exit does not count as a crash.
 func (s *Session) releaseAll(ctx context.Context) error {
 	ours, _, err := s.readClaims(ctx)
-	if err != nil || len(ours) == 0 {
+	if err != nil {
 		return err
 	}
-	return s.chore(ctx, func(b *pgx.Batch) { queueRelease(b, ours, 0, "its consumer stopped") })
+	return s.release(ctx, ours, 0, "its consumer stopped")
 }
 
 // ResendOverdue sends, through the outbox, up to limit casts of a queue that

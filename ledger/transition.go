@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -35,7 +36,9 @@ type Transition struct {
 // ErrLost, with ErrCancelled if it would make a cancelled cast wait, or with ErrRefused.
 func (c *Claim) Commit(ctx context.Context, t Transition) error {
 	o := c.transitionOp(&t)
-	if err := c.writeFenced(ctx, o); err != nil {
+	err := c.writeFenced(ctx, o)
+	c.refused = errors.Is(err, ErrRefused)
+	if err != nil {
 		return err
 	}
 	c.applyTransition(o)

@@ -179,8 +179,8 @@ func (m *message) notOursToRun(cast *ledger.Unclaimed) verdict {
 	m.cast.At = cast.Position
 	m.handler.Meter.Advanced()
 	if cast.State.Ended() || cast.State == ledger.Dead {
-		if m.answerLateCaller(cast) != nil {
-			return verdict{action: requeue}
+		if err := m.answerLateCaller(cast); err != nil {
+			return m.afterFailedClaim(err)
 		}
 	}
 	return verdict{action: ack}

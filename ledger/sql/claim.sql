@@ -123,10 +123,12 @@ select token, conflict, state, stage, attempt, visit, coalesce(error, ''), expir
 
 -- name: claim_resumable
 -- Claims, for the owner $3, a cast of the queue $1 for each of the tokens $2, as far as
--- any wait in the ledger and are due. It returns the columns of read_known.
+-- any wait in the ledger and are due. It passes over the casts with the queues $4 and the
+-- ids $5, and returns the columns of read_known.
 with due as (
     select id, queue, row_number() over () as n
     from (select id, queue from lateack.unfinished where queue = $1 and resumable and due_at <= statement_timestamp()
+            and (queue, id) not in (select unnest($4::text[]), unnest($5::text[]))
         order by due_at limit cardinality($2::bigint[]) for update skip locked) locked),
 claimed as (
     update lateack.unfinished c set state = 'running', owner = $3, token = ($2::bigint[])[due.n], seq = c.seq + 1,
@@ -147,12 +149,20 @@ select c.token, true, false, c.state, 0::float8,
     c.linked and coalesce((select granted from lateack.places where id = c.id and queue = c.queue and purpose = 'key'), false)
 from claimed c;
 
+-- name: next_resumable
+-- Locks the cast that claim_resumable would take first. $2 and $3 are the casts to pass over.
+select id from lateack.unfinished where queue = $1 and resumable and due_at <= statement_timestamp()
+    and (queue, id) not in (select unnest($2::text[]), unnest($3::text[]))
+order by due_at limit 1 for update skip locked;
+
 -- name: count_resumable
 -- Counts, up to $2 for each of the queues $1, the casts that claim_resumable would take,
--- and says how long it is until the next is due.
+-- and says how long it is until the next is due. $3 and $4 are the casts to pass over.
 select name,
     (select count(*) from (
-        select from lateack.unfinished where queue = name and resumable and due_at <= statement_timestamp() order by due_at limit $2) due),
+        select from lateack.unfinished where queue = name and resumable and due_at <= statement_timestamp()
+            and (queue, id) not in (select unnest($3::text[]), unnest($4::text[]))
+        order by due_at limit $2) due),
     coalesce((select least(due_at - statement_timestamp(), '1 hour') from lateack.unfinished
         where queue = name and resumable and due_at > statement_timestamp() order by due_at limit 1), '1 hour')
 from unnest($1::text[]) name;

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/lateack/lateack/ledger"
 )
 
 // changeRows runs a statement that must change n rows, so that a test cannot
@@ -118,6 +120,33 @@ func (r *rig) failUnfinishedWrites(stage, code, message string) (mend func()) {
 	end $$`)
 	r.triggerOnUnfinishedWrites("fail_write")
 	return func() { r.exec(`drop function fail_write cascade`) }
+}
+
+// refuseUnfinishedRows has Postgres refuse each write that would leave an unfinished
+// cast in one of some states, until allow is called.
+func (r *rig) refuseUnfinishedRows(id string, states ...ledger.State) (allow func()) {
+	r.t.Helper()
+	var quoted []string
+	for _, state := range states {
+		quoted = append(quoted, "'"+string(state)+"'")
+	}
+	r.exec(`alter table lateack.unfinished add constraint refuses_states
+		check (id <> '` + id + `' or state not in (` + strings.Join(quoted, ", ") + `)) not valid`)
+	return func() { r.exec(`alter table lateack.unfinished drop constraint refuses_states`) }
+}
+
+// dropUnfinishedWrites has Postgres skip each write of an unfinished cast, with no error, until mend is called.
+func (r *rig) dropUnfinishedWrites() (mend func()) {
+	r.t.Helper()
+	r.exec(`create function drop_write() returns trigger language plpgsql as $$ begin return null; end $$`)
+	r.triggerOnUnfinishedWrites("drop_write")
+	return func() { r.exec(`drop function drop_write cascade`) }
+}
+
+// refuseOutboxRows has Postgres refuse any further row of the outbox.
+func (r *rig) refuseOutboxRows() {
+	r.t.Helper()
+	r.exec(`alter table lateack.outbox add constraint refuses_all check (false) not valid`)
 }
 
 // refuseNewCasts has Postgres refuse to record any unfinished cast until allow is
