@@ -105,6 +105,7 @@ func TestCLIMigrateAndStatusBeforeAnyConsumer(t *testing.T) {
 }
 
 func TestCLIGivesUpOnAServerThatIsAway(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []string{"refusing", "silent"} {
 		t.Run(fault, func(t *testing.T) {
 			r := cliNew(t)

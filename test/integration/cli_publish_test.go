@@ -37,6 +37,7 @@ func TestCLIDataMustBeJSONUnlessRaw(t *testing.T) {
 }
 
 func TestCLIFileStopsAtABadLineAndRerunsSafely(t *testing.T) {
+	t.Parallel()
 	for name, bad := range map[string]string{
 		"broken JSON":   `{"data": `,
 		"an array":      `[`,

@@ -43,6 +43,7 @@ func TestCLISIGTERMLetsTheRunningStageCommit(t *testing.T) {
 }
 
 func TestCLIForcedStopReleasesTheClaim(t *testing.T) {
+	t.Parallel()
 	for name, timeout := range map[string]string{"drain timeout": "200ms", "second signal": "1h"} {
 		t.Run(name, func(t *testing.T) {
 			r := cliNew(t, "drain_timeout: "+timeout)
@@ -66,6 +67,7 @@ func TestCLIForcedStopReleasesTheClaim(t *testing.T) {
 }
 
 func TestCLIRunWaitsForAServer(t *testing.T) {
+	t.Parallel()
 	for _, variable := range []string{"AMQP_URL", "DATABASE_URL"} {
 		t.Run(variable, func(t *testing.T) {
 			r := cliNew(t)

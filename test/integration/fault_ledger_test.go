@@ -24,6 +24,7 @@ func faultEffect(ctx context.Context, tx pgx.Tx, c *anyCast) error {
 }
 
 func TestFaultALostCommitAnswer(t *testing.T) {
+	t.Parallel()
 	const id = "the-cast-whose-answer-is-lost"
 	names := func(request []byte) bool { return bytes.Contains(request, []byte(id)) }
 	for i, commit := range []struct {

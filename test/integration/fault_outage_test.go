@@ -61,6 +61,7 @@ func (o faultOutage) run(t *testing.T) {
 }
 
 func TestFaultNetworkOutages(t *testing.T) {
+	t.Parallel()
 	broker := func(r *faultRig) *faultproxy.Proxy { return r.mq }
 	postgres := func(r *faultRig) *faultproxy.Proxy { return r.pg }
 	for name, proxy := range map[string]func(*faultRig) *faultproxy.Proxy{"broker": broker, "Postgres": postgres} {

@@ -74,6 +74,7 @@ func TestFaultWhatTheBrokerDeadLettersIsCollected(t *testing.T) {
 }
 
 func TestFaultForeignQueues(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		transient bool
 		args      amqp.Table

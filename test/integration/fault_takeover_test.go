@@ -24,6 +24,7 @@ func (r *faultRig) tookOver(heir *faultWorker, ids []string, since time.Time) {
 }
 
 func TestFaultTakeoverAfterKill(t *testing.T) {
+	t.Parallel()
 	for _, heirIs := range []string{"waiting", "restarted"} {
 		t.Run(heirIs, func(t *testing.T) {
 			r := faultNew(t)
@@ -47,6 +48,7 @@ func TestFaultTakeoverAfterKill(t *testing.T) {
 }
 
 func TestFaultASilentConsumerIsTakenOverAndCommitsNothing(t *testing.T) {
+	t.Parallel()
 	freeze := func(_ *faultRig, w *faultWorker) func() {
 		w.Signal(syscall.SIGSTOP)
 		return func() { w.Signal(syscall.SIGCONT) }

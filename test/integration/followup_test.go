@@ -135,6 +135,7 @@ func TestDelaysAndDeadlines(t *testing.T) {
 }
 
 func TestCancelReachesEveryState(t *testing.T) {
+	t.Parallel()
 	for _, by := range []string{"id", "group"} {
 		t.Run(by, func(t *testing.T) {
 			r := newRig(t)

@@ -20,6 +20,7 @@ import (
 )
 
 func TestARetryFreesItsKeyUnlessOrdered(t *testing.T) {
+	t.Parallel()
 	for _, ordered := range []bool{false, true} {
 		t.Run(fmt.Sprint("ordered=", ordered), func(t *testing.T) {
 			r := newRig(t)
@@ -141,6 +142,7 @@ func TestOneCastOfACycleIsADeadLetter(t *testing.T) {
 // Random graphs with keys, retries, duplicates and cancellations, on three
 // consumers. The handlers keep their own account, and the ledger is only asked for endings.
 func TestRandomGraphsWakeEachCastOnce(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			r, rng := newRig(t), rand.New(rand.NewPCG(seed, 0))

@@ -70,6 +70,7 @@ func (r *rig) backOffOnce(retention time.Duration) *tally {
 
 // An operator ends a cast during its backoff, and retention forgets it before its copy is due.
 func TestOurCopyOfAPrunedCastStartsNothing(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*rig){
 		"retried": func(r *rig) { r.retryAll() },
 		"cancelled": func(r *rig) {

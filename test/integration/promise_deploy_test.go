@@ -17,6 +17,7 @@ import (
 
 // In a rolling deploy the one new consumer is busy, so the cast keeps coming to an old one.
 func TestWhatALiveConsumerHasIsNeverDeadForBeingUnknown(t *testing.T) {
+	t.Parallel()
 	for name, method := range map[string]string{"a method": "new", "a stage": "m"} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

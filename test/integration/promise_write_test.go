@@ -85,6 +85,7 @@ func TestACancelledCastWhoseEndingIsRefusedGivesUpItsSlot(t *testing.T) {
 }
 
 func TestAStageMayTakeARoleWithNoRightsOnTheLedger(t *testing.T) {
+	t.Parallel()
 	// With one connection, the first cast finds it fresh and the others find it used.
 	const oneConnection = "&pool_max_conns=1"
 	for name, connect := range map[string]func(*faultRig, *lateack.Config){

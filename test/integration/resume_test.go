@@ -122,6 +122,7 @@ func TestAHeldCastsTimersNeedNoMessage(t *testing.T) {
 }
 
 func TestMovingStagesUnderACastNeitherRepeatsNorDropsOne(t *testing.T) {
+	t.Parallel()
 	for _, deployed := range [][]string{{"notify", "debit", "ship"}, {"debit", "ship", "notify"}} {
 		t.Run(fmt.Sprint(deployed), func(t *testing.T) {
 			r := newRig(t)

@@ -72,6 +72,7 @@ func (r *yamlRig) awaitGone(pids []string) {
 }
 
 func TestYAMLExecDiesWithItsConsumer(t *testing.T) {
+	t.Parallel()
 	for name, command := range map[string]string{"plain": "./job", "in a group of its own": "timeout, '600', ./job"} {
 		t.Run(name, func(t *testing.T) {
 			r := yamlNew(t)
