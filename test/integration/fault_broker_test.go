@@ -148,9 +148,7 @@ func faultCertificates(t *testing.T, dir string) {
 	}
 }
 
-func TestFaultPublisherThatConnectsDuringAnElection(t *testing.T) {
-	t.Parallel()
-	nodes := testenv.Cluster(t).Nodes
+func faultPublishDuringAnElection(t *testing.T, nodes []*servers.RabbitMQ) {
 	cast := func(url string) error {
 		p, err := lateack.NewPublisher(lateack.PublisherConfig{BrokerURL: url, Queue: "q"})
 		if err != nil {

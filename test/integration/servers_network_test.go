@@ -11,15 +11,25 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/tools/servers"
 	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 
-// The consumer, the publisher and the queue's leader are all on the first node. When it is
-// killed, casts are running, others wait on the broker, a call is open, and more are being sent.
-func TestServersLoseTheNodeThatAllAreConnectedTo(t *testing.T) {
+// These share a cluster, one after the other. Each kills the first node.
+func TestServersInACluster(t *testing.T) {
 	t.Parallel()
 	nodes := testenv.Cluster(t).Nodes
+	t.Run("a publisher connects during an election", func(t *testing.T) { faultPublishDuringAnElection(t, nodes) })
+	if err := nodes[0].Start(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	t.Run("the node that all are connected to is lost", func(t *testing.T) { serversLoseTheFirstNode(t, nodes) })
+}
+
+// The consumer, the publisher and the queue's leader are all on the first node. When it is
+// killed, casts are running, others wait on the broker, a call is open, and more are being sent.
+func serversLoseTheFirstNode(t *testing.T, nodes []*servers.RabbitMQ) {
 	r := faultOn(t, nodes[1].URL, "")
 	everyNode := nodes[0].URL + "," + serversHost(t, nodes[1].URL) + "," + serversHost(t, nodes[2].URL)
 	killed := make(chan struct{})
