@@ -67,3 +67,8 @@ func (t *Tail) Write(p []byte) (int, error) {
 	*t = (*t)[max(0, len(*t)-kept):]
 	return len(p), nil
 }
+
+// AddLine writes a line and its end.
+func (t *Tail) AddLine(line string) {
+	_, _ = t.Write([]byte(line + "\n")) // never fails
+}

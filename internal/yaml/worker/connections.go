@@ -58,7 +58,7 @@ func (p *process) readMessages(c *connection, lines reader) error {
 		case err != nil:
 			return err
 		case m.Type == "log":
-			p.output.logText(m.Text, p.pool.requestOf(c, m.Try))
+			p.output.logText(m.Text, p.pool.tryOf(c, m.Try))
 		case m.Type == "leave":
 			p.pool.letLeave(c)
 		case !p.pool.deliver(c, m.Answer):
@@ -121,14 +121,11 @@ func (c *connection) closeIfDone() {
 	}
 }
 
-// requestOf returns nil if the connection has no such try.
-func (p *Pool) requestOf(c *connection, number int64) *Request {
+// tryOf returns nil if the connection has no such try.
+func (p *Pool) tryOf(c *connection, number int64) *try {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if t := c.tries[number]; t != nil {
-		return t.request
-	}
-	return nil
+	return c.tries[number]
 }
 
 // assignWaiting gives each waiting try the least busy connection that can run it and has room. The mutex is held.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -49,14 +47,11 @@ type OsloTopic struct {
 }
 
 // start runs the processes until every caller has called its stop. Several queues may share a pool.
-func (p *Pool) start(log *zap.Logger) (stop func(), err error) {
+func (p *Pool) start(log *zap.Logger) (stop func()) {
 	p.lifecycle.Lock()
 	defer p.lifecycle.Unlock()
 	if p.users == 0 {
-		p.stop, err = p.supervise(log.With(zap.String("worker", p.Name)))
-		if err != nil {
-			return nil, fmt.Errorf("the worker %s: %w", p.Name, err)
-		}
+		p.stop = p.supervise(log.With(zap.String("worker", p.Name)))
 	}
 	p.users++
 	return func() {
@@ -66,25 +61,19 @@ func (p *Pool) start(log *zap.Logger) (stop func(), err error) {
 		if p.users == 0 {
 			p.stop()
 		}
-	}, nil
+	}
 }
 
-func (p *Pool) supervise(log *zap.Logger) (stop func(), err error) {
-	sockets, err := os.MkdirTemp("", "lateack-") // only its owner can enter it
-	if err != nil {
-		return nil, err
-	}
+func (p *Pool) supervise(log *zap.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var supervisors sync.WaitGroup
 	for n := range p.Processes {
-		socket := filepath.Join(sockets, fmt.Sprint(n, ".sock"))
-		supervisors.Go(func() { p.keepRunning(ctx, socket, log.With(zap.Int("process", n))) })
+		supervisors.Go(func() { p.keepRunning(ctx, log.With(zap.Int("process", n))) })
 	}
 	return func() {
 		cancel()
 		supervisors.Wait()
-		_ = os.RemoveAll(sockets) // they are closed, so a leftover is harmless
-	}, nil
+	}
 }
 
 // ready returns why no connection can run a function for a queue, or nil.
@@ -131,7 +120,7 @@ type Needs []Need
 // Processes makes them a lateack.Workers.
 func (needs *Needs) Processes() host.Processes { return *needs }
 
-// Start starts every pool that is needed.
+// Start starts every pool that is needed. A process that cannot start is tried again, and [Needs.Ready] says why.
 func (needs Needs) Start(log *zap.Logger) (stop func(), err error) {
 	var stops []func()
 	stopAll := func() {
@@ -142,12 +131,7 @@ func (needs Needs) Start(log *zap.Logger) (stop func(), err error) {
 		stopping.Wait()
 	}
 	for _, need := range needs {
-		stop, err := need.Pool.start(log)
-		if err != nil {
-			stopAll()
-			return nil, err
-		}
-		stops = append(stops, stop)
+		stops = append(stops, need.Pool.start(log))
 	}
 	return stopAll, nil
 }

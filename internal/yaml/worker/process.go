@@ -8,8 +8,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -44,8 +44,6 @@ type ending struct {
 	crashed bool
 	// patience is how long it gets to exit by itself, and grace how long after a SIGTERM.
 	patience, grace time.Duration
-	// lastOutput is the end of what a process that crashed had printed.
-	lastOutput string
 }
 
 // exitFollowsClose is how long to wait for an exit status, when a process has closed its connection.
@@ -58,26 +56,26 @@ func (p *process) end(e ending) {
 	}
 }
 
-// endOfTries is the error of the tries that were running when the process went.
-func (p *process) endOfTries() error {
-	if p.ended.lastOutput != "" {
-		return fmt.Errorf("%w: %s\nThe last that it printed:\n%s", ErrCrashed, p.ended.reason, p.ended.lastOutput)
+// errorFor returns the error of a try that was running when the process went.
+func (p *process) errorFor(t *try) error {
+	if !p.ended.crashed {
+		return fmt.Errorf("%w: %s", ErrInterrupted, p.ended.reason)
 	}
-	if p.ended.crashed {
-		return fmt.Errorf("%w: %s", ErrCrashed, p.ended.reason)
+	if printed := p.output.last(t); printed != "" {
+		return fmt.Errorf("%w: %s\nThe last that it printed:\n%s", ErrCrashed, p.ended.reason, printed)
 	}
-	return fmt.Errorf("%w: %s", ErrInterrupted, p.ended.reason)
+	return fmt.Errorf("%w: %s", ErrCrashed, p.ended.reason)
 }
 
 // keepRunning starts the command again whenever it has ended, until ctx does.
-func (p *Pool) keepRunning(ctx context.Context, socket string, log *zap.Logger) {
+func (p *Pool) keepRunning(ctx context.Context, log *zap.Logger) {
 	const healthyAfter = 2 * time.Second
 	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(100*time.Millisecond),
 		backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
 	for {
 		proc := &process{pool: p, output: &output{log: log}, endings: make(chan ending, 1), connected: make(chan struct{}), gone: make(chan struct{})}
 		began := time.Now()
-		proc.ended = proc.run(ctx, socket)
+		proc.ended = proc.run(ctx)
 		p.recordEnding(proc)
 		close(proc.gone)
 		if ctx.Err() != nil {
@@ -100,8 +98,8 @@ func (p *Pool) recordEnding(proc *process) {
 	e := proc.ended
 	p.trouble = e.reason
 	// This is shown to anyone who asks /readyz, so it has nothing that a try printed.
-	if e.lastOutput != "" && !proc.hasConnected() {
-		p.trouble += fmt.Sprintf(", after printing: %.300s", e.lastOutput[strings.LastIndexByte(e.lastOutput, '\n')+1:])
+	if printed := proc.output.last(nil); printed != "" && !proc.hasConnected() {
+		p.trouble += fmt.Sprintf(", after printing: %.300s", mostTellingLine(printed))
 	}
 	if e.crashed {
 		p.lastDeath = time.Now()
@@ -118,7 +116,14 @@ func (p *process) hasConnected() bool {
 }
 
 // run returns once the process is dead.
-func (p *process) run(ctx context.Context, socket string) ending {
+func (p *process) run(ctx context.Context) ending {
+	// Each process gets a new folder, since a system may clear out old temporary ones under a running consumer.
+	folder, err := os.MkdirTemp("", "lateack-") // only its owner can enter it
+	if err != nil {
+		return ending{reason: "it has no socket: " + err.Error()}
+	}
+	defer os.RemoveAll(folder)
+	socket := filepath.Join(folder, "socket")
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		return ending{reason: "it has no socket: " + err.Error()}
@@ -154,7 +159,12 @@ func (p *process) run(ctx context.Context, socket string) ending {
 	})
 	readers.Wait()
 	giveUp.Stop()
-	return p.describe(e, program)
+	p.output.finish()
+	if e.reason == "" {
+		state, _ := program.Wait()
+		e.reason = fmt.Sprint(state)
+	}
+	return e
 }
 
 func (p *process) start(socket string) (*child.Process, *os.File, error) {
@@ -200,17 +210,4 @@ func (p *process) awaitEnding(ctx context.Context, program *child.Process) endin
 			}
 		}
 	}
-}
-
-// describe adds how the process exited, if there was no other reason, and the last that it wrote.
-func (p *process) describe(e ending, program *child.Process) ending {
-	written := p.output.finish()
-	if e.reason == "" {
-		state, _ := program.Wait()
-		e.reason = fmt.Sprint(state)
-	}
-	if e.crashed && written != "" {
-		e.lastOutput = written
-	}
-	return e
 }

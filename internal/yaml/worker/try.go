@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/lateack/lateack/internal/yaml/child"
 )
 
 // Errors of a try that got no answer.
@@ -23,6 +25,8 @@ type try struct {
 	request  *Request
 	assigned chan *connection
 	answered chan Answer
+	// printed is guarded by the mutex of its process's output.
+	printed child.Tail
 }
 
 // workerWait is how long a try keeps its slot while no process has its function. That
@@ -53,7 +57,7 @@ func (p *Pool) Run(ctx context.Context, request *Request, timeout time.Duration)
 	case answer := <-t.answered:
 		return answer, nil
 	case <-c.process.gone:
-		return t.lateAnswerOr(c.process.endOfTries())
+		return t.lateAnswerOr(c.process.errorFor(t))
 	case <-ctx.Done():
 	}
 	go func() {
@@ -69,7 +73,7 @@ func (p *Pool) awaitStop(t *try, c *connection, why error) (Answer, error) {
 	select {
 	case answer := <-t.answered:
 		if answer.Then == "retry" {
-			return Answer{}, why
+			return Answer{}, fmt.Errorf("%w\n%s", why, answer.Error) // its traceback shows where it was waiting
 		}
 		return answer, nil
 	case <-c.process.gone:
