@@ -14,6 +14,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if not 1 <= arguments.concurrency <= 10_000:
         parser.error("--concurrency must be from 1 to 10000")
+    for name in arguments.modules:
+        if "/" in name:
+            parser.error(f"{name} is a path; name a module as you would import it, such as shop.stages")
 
     _output.capture()
     # A lock or a client that a module makes as it is imported belongs to the loop that is current then.

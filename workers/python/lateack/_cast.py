@@ -6,6 +6,7 @@ import base64
 import json
 import threading
 from dataclasses import dataclass, field, fields
+from datetime import datetime, timedelta
 from typing import Any
 
 
@@ -54,8 +55,14 @@ class Cast:
         """Adds a follow-up cast, which is sent if and only if this stage commits.
 
         The keywords are those of a follow-up in YAML: method, data, queue, id, key, delay and so on.
-        ``data`` may be bytes.
+        ``data`` may be bytes, ``delay`` a timedelta, and ``deadline`` a timedelta or a datetime.
         """
+        for name in ("delay", "deadline"):
+            when = message.get(name)
+            if isinstance(when, timedelta):
+                message[name] = f"{when.total_seconds():f}s"
+            elif isinstance(when, datetime):
+                message[name] = when.astimezone().isoformat()
         if isinstance(message.get("data"), bytes):
             message["data_base64"] = base64.b64encode(message.pop("data")).decode()
         # The stage may go on to change what the message refers to, so it is encoded now.

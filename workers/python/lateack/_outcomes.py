@@ -123,7 +123,9 @@ def _committing(cast: Cast, answer: Answer, output: Any) -> Answer:
 
 def describe(error: BaseException) -> str:
     """Returns the exception on one line, by which dead letters are grouped, and then its traceback."""
-    summary = traceback.format_exception_only(type(error), error)[-1].strip()
+    # A syntax error's place comes before that line, indented, and any notes come after it.
+    lines = traceback.format_exception_only(type(error), error)
+    summary = next((line for line in lines if not line.startswith(" ")), lines[-1]).strip()
     whole = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     # The ledger keeps the first 8 KiB of a cause, and the end of a traceback says the most.
     return summary[:1000] + "\n" + whole[-6000:]

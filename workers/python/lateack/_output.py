@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import io
 import os
 import sys
@@ -65,3 +66,5 @@ def capture() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True)
             setattr(sys, name, _Stream(stream))
+    # A crash in an extension would otherwise leave no more than "segmentation fault".
+    faulthandler.enable(file=2, all_threads=False)

@@ -23,6 +23,8 @@ def stage(*, name: str) -> Callable[[_S], _S]: ...
 
 def stage(function: _S | None = None, /, *, name: str = "") -> _S | Callable[[_S], _S]:
     """Offers a plain or async function to the consumer, under its own name or another. It is returned unchanged."""
+    if isinstance(function, str):
+        raise TypeError(f"write @lateack.stage(name={function!r})")
 
     def register(function: _S) -> _S:
         offered_as = name or function.__name__

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import asyncio
 import contextlib
 import functools
@@ -10,6 +9,7 @@ import inspect
 import os
 import queue
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -42,21 +42,24 @@ class Worker:
     def __init__(self, functions: Mapping[str, Stage], concurrency: int, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._functions = functions
         self._concurrency = concurrency
-        self._async_names = {name for name, function in functions.items() if inspect.iscoroutinefunction(function)}
+        self._has_async = any(inspect.iscoroutinefunction(function) for function in functions.values())
         self._loop = loop
         self._tries: dict[int, _Try] = {}
         self._plain_tries: queue.Queue[_Try | None] = queue.Queue()
         self._threads = 1
+        threads_are_green = threading.get_ident.__module__ != "_thread"
+        if threads_are_green and self._has_async:  # the event loop would never yield to the other green threads
+            raise SystemExit("lateack: async stages cannot run under eventlet; give them a worker of their own")
         # Under eventlet a signal's handler runs in whichever green thread happens to be current.
-        self._can_interrupt = concurrency == 1 and threading.get_ident.__module__ == "_thread"
+        self._can_interrupt = concurrency == 1 and not threads_are_green
         self._interruptible: _Try | None = None
 
     def run(self) -> None:
         """Returns once the consumer has closed the connection."""
         self._connection = Connection(list(self._functions), self._concurrency)
-        signal.signal(signal.SIGTERM, self._on_sigterm)
+        self._leave_on_sigterm()
         signal.signal(signal.SIGURG, self._on_interrupt)
-        if self._async_names:
+        if self._has_async:
             self._loop = self._loop or asyncio.new_event_loop()
             _start_thread(self._loop.run_forever)
         _start_thread(self._read)
@@ -69,9 +72,22 @@ class Worker:
             if running.cast is cast:
                 self._connection.answer(running.number, answer)
 
-    def _on_sigterm(self, *_: object) -> None:
-        # The thread that this interrupts may be holding the connection's lock.
-        _thread.start_new_thread(self._connection.leave, ())
+    def _leave_on_sigterm(self) -> None:
+        # The thread that a signal interrupts may be holding the connection's lock, so another
+        # does the sending. A socket tells it, since nothing else would wake an idle eventlet.
+        sender, receiver = socket.socketpair()
+        receiver.settimeout(None)  # the application may have set a default
+
+        def leave_when_told() -> None:
+            receiver.recv(1)
+            self._connection.leave()
+            while receiver.recv(1):  # a repeated signal has nothing to add
+                pass
+
+        _start_thread(leave_when_told)
+        signal.signal(signal.SIGTERM, lambda *_: sender.send(b"."))
+        # multiprocessing ends its children with SIGTERM, and waits for ever for one that has kept our handler.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
     def _read(self) -> None:
         for message in self._connection.messages():
@@ -86,11 +102,10 @@ class Worker:
             self._plain_tries.put(None)
 
     def _start(self, message: dict[str, Any]) -> None:
-        name = message["function"]
-        function = self._functions.get(name) or self._functions["*"]
+        function = self._functions.get(message["function"]) or self._functions["*"]
         new = _Try(message["try"], function, cast_from(message["cast"], message["trace"]))
         self._tries[new.number] = new
-        if self._loop is not None and name in self._async_names:
+        if self._loop is not None and inspect.iscoroutinefunction(function):
             asyncio.run_coroutine_threadsafe(self._run_async(new), self._loop)
             return
         if len(self._tries) > self._threads:
