@@ -34,6 +34,8 @@ var testPrograms = []requirement{
 	{name: "chromium", check: program("chromium"), apt: "chromium"},
 	{name: "pika", check: pythonModule("pika"), apt: "python3-pika", conda: "pika"},
 	{name: "oslo.messaging", check: pythonModule("oslo_messaging"), apt: "python3-oslo.messaging"},
+	{name: "eventlet", check: pythonModule("eventlet"), apt: "python3-eventlet", conda: "eventlet"},
+	{name: "node", check: program("node"), apt: "nodejs", conda: "nodejs=22", brew: "node"},
 }
 
 func program(name string) func() error {
