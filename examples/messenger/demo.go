@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/tools/servers"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -28,6 +29,10 @@ func demo(ctx context.Context) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
+	}
+	node, err := servers.Find("node")
+	if err != nil {
+		return fmt.Errorf("the signer needs Node.js: %w", err)
 	}
 	book, err := ledger.Open(os.Getenv("DATABASE_URL"))
 	if err != nil {
@@ -47,7 +52,7 @@ func demo(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	consumer := exec.CommandContext(ctx, self, "run", "--config", "examples/messenger/lateack.yaml", "--log-level", "error")
-	consumer.Env = append(os.Environ(), "QUEUE="+queue, "AO_URL="+server.URL, "SIGNER="+self)
+	consumer.Env = append(os.Environ(), "QUEUE="+queue, "AO_URL="+server.URL, "NODE="+node)
 	consumer.Stderr = os.Stderr
 	exited := make(chan struct{})
 	go func() {

@@ -5,18 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
-	"os"
 )
 
-// key stands in for the unit's wallet. It is no secret.
+// key is the same as signer.js has. An item is a signature and then the message.
 var key = ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
-
-// sign is the exec stage. It prints the message as a binary item, which is the
-// signature and then the message, and the item's id.
-func sign(message string) error {
-	item := append(ed25519.Sign(key, []byte(message)), message...)
-	return json.NewEncoder(os.Stdout).Encode(map[string]any{"id": itemID(item), "item": item})
-}
 
 func itemID(item []byte) string {
 	digest := sha256.Sum256(item[:ed25519.SignatureSize])

@@ -1,6 +1,8 @@
 # An ao Messenger Unit. It signs each message, writes it to its process's
 # scheduler, pulls the result from a compute unit, and does the same for all
 # that the result asks for.
+workers:
+  signer: {command: ["${NODE:-node}", signer.js]}
 queues:
   - name: ${QUEUE:-messages}
     slots: 8
@@ -9,10 +11,7 @@ queues:
         retry: &retry {initial: 100ms, max: 1s}
         stages:
           # The signed item is saved, so every try of the write sends the same bytes.
-          # The anchor keeps two equal messages apart.
-          - &sign
-            name: build-tx
-            exec: ["${SIGNER}", sign, {jq: '.data + {Anchor: .idempotency_key}'}]
+          - &sign {name: build-tx, worker: signer}
 
           - name: write-message
             http: &write
@@ -55,11 +54,7 @@ queues:
             http: *write
             outcomes: [*repeated]
 
-          - name: build-success-tx
-            exec:
-              - ${SIGNER}
-              - sign
-              - jq: '{Target: .data.From, Action: "Spawned", Process: .results."build-tx".id, Anchor: .idempotency_key}'
+          - {name: build-success-tx, worker: signer}
 
           - name: send-spawn-success
             http:

@@ -1,7 +1,6 @@
 // Command messenger is what surrounds the ao Messenger Unit in lateack.yaml.
 //
-// With no arguments it runs the unit on a stand-in network. "messenger sign
-// MESSAGE" is the unit's signer. With other arguments it is the consumer command.
+// With no arguments it runs the unit on a stand-in network. With arguments it is the consumer command.
 package main
 
 import (
@@ -17,8 +16,6 @@ import (
 func main() {
 	var err error
 	switch {
-	case len(os.Args) == 3 && os.Args[1] == "sign":
-		err = sign(os.Args[2])
 	case len(os.Args) > 1:
 		os.Exit(cli.Consumer(lateack.Config{}))
 	default:

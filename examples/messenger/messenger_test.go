@@ -24,7 +24,7 @@ func TestEveryDebitHasItsCreditFromFourConsumersDownToOne(t *testing.T) {
 		server := httptest.NewServer(ao)
 		t.Cleanup(server.Close)
 		return env.Command(bin, "run", "--config", "lateack.yaml").
-			Setenv("QUEUE", queue).Setenv("AO_URL", server.URL).Setenv("SIGNER", bin).Start()
+			Setenv("QUEUE", queue).Setenv("AO_URL", server.URL).Setenv("NODE", testenv.Need(t, "node")).Start()
 	}
 
 	// Once the four have made their share of the writes, no later write is
@@ -76,6 +76,7 @@ func TestEveryDebitHasItsCreditFromFourConsumersDownToOne(t *testing.T) {
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	env := testenv.New(t)
+	testenv.Need(t, "node")
 	demo := env.Command(testenv.Build(t, ".")).Setenv("QUEUE", env.Queue("messages"))
 	demo.Cmd.Dir = "../.."
 	if got := demo.Run(); got.Code != 0 || !strings.Contains(got.Stdout, "Each of 20 transfers") {
