@@ -19,19 +19,20 @@ const (
 	droppedStage     = "stages dropped"
 	misorderedStages = "stages out of order"
 	wrongAnswer      = "wrong answers to callers"
+	overlappingTries = "overlapping tries"
 	notRecovered     = "not recovered"
 	crashes          = "consumer crashes"
 )
 
 var violationKinds = []string{
 	lost, committedTwice, stuck, wronglyDead, unaskedFor, earlyJoin, interleaved, wrongReceipt, changedKey,
-	droppedStage, misorderedStages, wrongAnswer, notRecovered, crashes,
+	droppedStage, misorderedStages, wrongAnswer, overlappingTries, notRecovered, crashes,
 }
 
 type findings struct {
 	violations                             map[string][]string
 	casts, followUps, keyed, joins, dying  int
-	calls, repeatedCalls                   int
+	calls, repeatedCalls, secondTries      int
 	cancelled, deadlines, expired, callers int
 	redeployed                             int // casts whose stages were committed by more than one release
 	excused                                int // casts that a lagging replica lost, and joins that wait for them
@@ -45,13 +46,14 @@ type stageOf struct{ name, stage string }
 
 // audit compares what was confirmed with what was committed and called.
 func audit(e evidence) findings {
-	f := findings{violations: map[string][]string{}, calls: len(e.calls)}
+	f := findings{violations: map[string][]string{}, calls: len(e.calls), secondTries: len(e.seconds)}
 	o := newOutcomes(e)
 	f.checkEffects(o)
 	f.checkEndings(o)
 	f.checkDeploys(o)
 	f.checkAnswers(o)
 	f.checkCalls(o)
+	f.checkSecondTries(o)
 	for _, details := range f.violations {
 		slices.Sort(details)
 	}
@@ -110,5 +112,13 @@ func (f *findings) checkCalls(o outcomes) {
 			f.add(changedKey, "%s", c.name)
 		}
 		keysOf[c.name] = append(keys, c.key)
+	}
+}
+
+func (f *findings) checkSecondTries(o outcomes) {
+	for _, try := range o.seconds {
+		if try.firstLived {
+			f.add(overlappingTries, "%s was tried again while its first try's worker lived", try.name)
+		}
 	}
 }

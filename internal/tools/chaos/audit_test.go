@@ -82,6 +82,7 @@ func TestAuditFindsEachViolation(t *testing.T) {
 		"join sees none":   {earlyJoin, func(e *evidence) { e.effects[4].Saw = nil }},
 		"key shared":       {interleaved, swap(1)},
 		"another's answer": {wrongReceipt, func(e *evidence) { e.effects[1].Receipt = 3 }},
+		"tries overlap":    {overlappingTries, func(e *evidence) { e.seconds = []secondTry{{"a", true}} }},
 		"new key":          {changedKey, func(e *evidence) { e.calls[1].key = "9" }},
 	} {
 		e := cleanRun()

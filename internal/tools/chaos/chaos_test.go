@@ -26,7 +26,7 @@ func TestShortRun(t *testing.T) {
 	}
 	kinds := []string{
 		"kill", "sigterm", "freeze", "broker-cut", "broker-kill", "queue-purge", "postgres-cut", "postgres-kill", "lost-commit-answer",
-		"deploy",
+		"deploy", "worker-kill", "worker-hang",
 	}
 	out, err := exec.CommandContext(t.Context(), testenv.Build(t, "."),
 		"-seed", "1", "-casts", "1500", "-rate", "100", "-faults", fmt.Sprint(len(kinds)), "-only", strings.Join(kinds, ",")).CombinedOutput()
@@ -36,6 +36,7 @@ func TestShortRun(t *testing.T) {
 	for _, line := range []string{
 		`casts +\d{4,} .*`, fmt.Sprint(`faults +`, len(kinds)), `repeated external calls +[1-9]\d*`, `lost +0`, `PASS`,
 		`cancelled +[1-9]\d*`, `deadlines +\d+ \([1-9]\d* passed\)`, `callers +[1-9]\d*`, `casts that met a deploy +[1-9]\d*`,
+		`tries after a worker's death +2`,
 	} {
 		if !regexp.MustCompile(`(?m)^` + line + `$`).Match(out) {
 			t.Errorf("the report has no line %q", line)

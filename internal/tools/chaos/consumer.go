@@ -17,9 +17,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/yaml/config"
 )
 
-// This file and consumer_flows.go are the application under test. It uses only the public API.
+// This file and consumer_flows.go are the application under test. It uses only the public API,
+// and the YAML file whose worker is in hosted.go.
 
 const (
 	consumeCommand = "consume"
@@ -83,6 +85,12 @@ type application struct {
 	client  http.Client
 }
 
+func newApplication() *application {
+	a := &application{service: os.Getenv("SERVICE_URL"), client: http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 128}}}
+	a.worker, _ = strconv.Atoi(os.Getenv("WORKER"))
+	return a
+}
+
 // pipelines allow no more attempts than the service's refusals need, so a fault
 // that costs a cast an attempt makes a dead letter of it.
 func (a *application) pipelines() []lateack.AnyPipeline {
@@ -117,10 +125,15 @@ func (a *application) call(ctx context.Context, c *cast) (err error) {
 
 // post calls the service, which records the call under name, and returns the receipt.
 func (a *application) post(ctx context.Context, name string, c *cast) ([]byte, error) {
-	query := url.Values{"name": {name}, "key": {c.IdempotencyKey()}, "worker": {strconv.Itoa(a.worker)}}
+	query := url.Values{"name": {name}, "key": {c.IdempotencyKey()}}
 	if c.Attempt == 1 && (c.Method == "flaky" || c.Method == "ordered") {
 		query.Set("refuse", "yes")
 	}
+	return a.postQuery(ctx, query)
+}
+
+func (a *application) postQuery(ctx context.Context, query url.Values) ([]byte, error) {
+	query.Set("worker", strconv.Itoa(a.worker))
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, a.service+"?"+query.Encode(), nil)
 	if err != nil {
 		return nil, err
@@ -171,10 +184,13 @@ func consume(ctx context.Context) error {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(broken)
 	}()
-	a := &application{service: os.Getenv("SERVICE_URL"), client: http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 128}}}
-	a.worker, _ = strconv.Atoi(os.Getenv("WORKER"))
+	a := newApplication()
 	if err := json.Unmarshal([]byte(os.Getenv("RELEASE")), &a.release); err != nil {
 		return fmt.Errorf("read RELEASE: %w", err)
+	}
+	hosted, err := config.Load(os.Getenv("HOSTED_FILE"))
+	if err != nil {
+		return err
 	}
 	log, err := zap.NewProduction()
 	if err != nil {
@@ -187,6 +203,7 @@ func consume(ctx context.Context) error {
 			{Name: mainQueue, Slots: 48, Pipelines: a.pipelines()},
 			{Name: ledgerQueue, Slots: 16, Pipelines: a.pipelines()},
 			{Name: foreignQueue, Slots: 4, Pipelines: a.pipelines()},
+			hosted.Queues[0],
 		},
 	})
 	if err != nil {

@@ -52,6 +52,7 @@ type evidence struct {
 	expected map[string]expectation
 	effects  []effect // in the order written
 	calls    []call
+	seconds  []secondTry
 	answers  map[string]answer
 	releases []release // by number
 	rollback rollback
@@ -66,7 +67,7 @@ func (r *run) gather(ctx context.Context) (e evidence, err error) {
 	r.mu.Lock()
 	e = evidence{
 		expected: maps.Clone(r.expected), answers: maps.Clone(r.answers), calls: r.service.received(),
-		releases: r.releases, rollback: r.rollback, leftovers: map[string]leftover{},
+		releases: r.releases, rollback: r.rollback, seconds: r.service.sawSecondTries(), leftovers: map[string]leftover{},
 	}
 	r.mu.Unlock()
 	rows, _ := r.db.Query(ctx, `select name, stage, receipt, saw, release from effects order by serial`)

@@ -40,8 +40,9 @@ const (
 )
 
 func command(ctx context.Context, args []string) (int, error) {
-	if len(args) == 1 && args[0] == consumeCommand {
-		if err := consume(ctx); err != nil {
+	parts := map[string]func(context.Context) error{consumeCommand: consume, hostCommand: host}
+	if len(args) == 1 && parts[args[0]] != nil {
+		if err := parts[args[0]](ctx); err != nil {
 			return broken, err
 		}
 		return passed, nil

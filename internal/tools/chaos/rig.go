@@ -131,13 +131,26 @@ func (r *rig) startConsumers(ctx context.Context, program, logs string, crashed 
 	server := httptest.NewServer(r.service)
 	r.onClose(server.Close)
 
+	hostedPath := filepath.Join(logs, "hosted.yaml")
+	if err := os.WriteFile(hostedPath, hostedFile, 0o600); err != nil {
+		return err
+	}
+	// A consumer that is killed leaves its workers' sockets behind.
+	sockets, err := os.MkdirTemp("", "sockets-")
+	if err != nil {
+		return err
+	}
+	r.onClose(func() { _ = os.RemoveAll(sockets) })
+
 	var all []*worker
 	for i := range firstStarts {
 		w, err := r.newWorker(i, logs)
 		if err != nil {
 			return err
 		}
-		w.program, w.crashed, w.env = program, crashed, append(w.env, "SERVICE_URL="+server.URL)
+		w.program = program
+		w.crashed = crashed
+		w.env = append(w.env, "SERVICE_URL="+server.URL, "SELF="+program, "HOSTED_FILE="+hostedPath, "TMPDIR="+sockets)
 		all = append(all, w)
 	}
 	var race errgroup.Group
@@ -212,7 +225,7 @@ func (r *rig) everyNode(do func(*servers.RabbitMQ) error) error {
 // waiting counts the messages that are ready in the work queues.
 func (r *rig) waiting() (n int, err error) {
 	err = r.onBroker(func(_ *amqp.Connection, ch *amqp.Channel) (err error) {
-		for _, name := range []string{mainQueue, ledgerQueue, foreignQueue} {
+		for _, name := range []string{mainQueue, ledgerQueue, foreignQueue, hostedQueue} {
 			q, failed := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 			n, err = n+q.Messages, errors.Join(err, failed)
 		}

@@ -30,6 +30,8 @@ var faults = []fault{
 	{"deploy", 2, deploy},
 	{"crash-loop", 1, crashLoop},
 	{"poison", 1, sendPoison},
+	{"worker-kill", 3, killHost},
+	{"worker-hang", 2, hangHost},
 	{"long-stage", 1, outlastConsumerTimeout},
 	{"odd-messages", 1, sendOddMessages},
 	{"broker-cut", 5, cut(brokerProxy)},

@@ -15,14 +15,24 @@ type service struct {
 	calls  []call // a call's receipt is its place here, from 1
 	stalls map[string]*stall
 	gates  map[string]*gate
+	// secondTries has one for each cast that was stalled in a worker's process, and then called again.
+	secondTries []secondTry
 }
 
 type call struct{ name, key string }
+
+// A secondTry says whether the process of a cast's first try, which never ended by itself, was still there.
+type secondTry struct {
+	name       string
+	firstLived bool
+}
 
 // A stall keeps a cast's first call waiting, so that a fault finds it in mid-stage.
 type stall struct {
 	callers chan int // the workers that made the first two calls
 	release func()
+	// firstPID is the process that made the first call, if a worker's did. It is set before callers gets that.
+	firstPID int
 
 	released chan struct{}
 	called   bool // guarded by the service's mutex
@@ -43,6 +53,12 @@ func (s *service) received() []call {
 	return s.calls
 }
 
+func (s *service) sawSecondTries() []secondTry {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.secondTries
+}
+
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	if query.Has("refuse") {
@@ -56,8 +72,12 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	first := st != nil && !st.called
 	if first {
 		st.called = true
+		st.firstPID, _ = strconv.Atoi(query.Get("pid"))
 	} else {
 		delete(s.stalls, query.Get("name"))
+	}
+	if st != nil && !first && st.firstPID != 0 {
+		s.secondTries = append(s.secondTries, secondTry{query.Get("name"), signalProcess(st.firstPID, 0) == nil})
 	}
 	s.mu.Unlock()
 

@@ -52,6 +52,8 @@ func draw(random *rand.Rand, n int) []lateack.Message {
 		return []lateack.Message{m, m}
 	case roll < 29:
 		m = evolvingCast(random, m.ID)
+	case roll < 34:
+		m.Queue = hostedQueue
 	}
 	return []lateack.Message{m}
 }
