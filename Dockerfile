@@ -11,6 +11,7 @@ COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -o /out/ ./cmd/consumer ./cmd/publisher
 
 # Alpine rather than an empty image, so that exec stages have a shell and its tools.
+# It has no Python or Node: docs/workers.md says how to make an image for workers.
 FROM $LATEACK_RUNTIME_IMAGE AS runtime
 COPY --from=build /out/ /usr/local/bin/
 # This is "nobody". Kubernetes refuses a user's name under runAsNonRoot.
@@ -22,7 +23,7 @@ CMD ["consumer", "--help"]
 FROM modules AS test
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        rabbitmq-server postgresql pgbouncer amqp-tools python3-pika python3-oslo.messaging chromium procps \
+        rabbitmq-server postgresql pgbouncer amqp-tools python3-pika python3-oslo.messaging python3-eventlet nodejs chromium procps \
     && rm -rf /var/lib/apt/lists/*
 COPY . .
 CMD ["./dev", "test"]

@@ -20,7 +20,8 @@ func TestACallIsAnswered(t *testing.T) {
 		t.Fatal(err)
 	}
 	consumer := env.Command(testenv.Build(t, "./cmd/consumer"), "run", "--config", "lateack.yaml")
-	consumer.Setenv("PATH", filepath.Dir(testenv.Python(t))).Setenv("PYTHONPATH", runtime).Setenv("QUEUE", queue).Start()
+	path := filepath.Dir(testenv.Python(t)) + string(os.PathListSeparator) + os.Getenv("PATH")
+	consumer.Setenv("PATH", path).Setenv("PYTHONPATH", runtime).Setenv("QUEUE", queue).Start()
 
 	got := env.Run(testenv.Build(t, "./cmd/publisher"), "call", "--queue", queue, `{"cents": 500}`)
 	if !regexp.MustCompile(`paid 500 under [0-9a-f]{32}`).MatchString(got.Stdout) {

@@ -23,7 +23,12 @@ var (
 	platforms = []string{"linux/amd64", "linux/arm64", "darwin/amd64", "darwin/arm64"}
 	commands  = []string{"consumer", "publisher"}
 	// These keep their paths in an archive, so that the manual's commands work in either place.
-	shipped = []string{"LICENSE", "README.md", "docs/*.*", "examples/hello/*.yaml", "examples/minimal/*.go", "packaging/*.service", "packaging/*.yaml"}
+	shipped = []string{
+		"LICENSE", "README.md", "docs/*.*", "packaging/*.service", "packaging/*.yaml",
+		"examples/hello/*.yaml", "examples/minimal/*.go", "examples/python/*.py", "examples/python/*.yaml",
+		"workers/python/*.toml", "workers/python/lateack/*.*", "workers/python/lateack.dist-info/*",
+		"workers/node/*.*", "workers/node/types/*",
+	}
 )
 
 // pack writes an archive for each platform into dist. The same source, version

@@ -159,18 +159,19 @@ func TestBrokenFiles(t *testing.T) {
 	bomb := "queues: [&q {name: q, pipelines: [&p {method: m, stages: [&s {name: s, output: .id}" +
 		strings.Repeat(", *s", 200) + "]}" + strings.Repeat(", *p", 200) + "]}" + strings.Repeat(", *q", 200) + "]"
 	for text, want := range map[string]string{
-		"# nothing\n":                            `^f:1: the file is empty`,
-		"- a":                                    `^f:1: the file: it must be a mapping; the keys are queues`,
-		whole + "---\nlease: 1s":                 `^f:29: a second YAML document`,
-		"queues:\n  - name: a\n\tslots: 1\n":     `^f:3: .*not tabs`,
-		"queues:\n  - name: a\n\n   slots: 1\n#": `^f:4: not valid YAML`,
-		"queues:\n\n  - {name: ${Q}}\n\n#":       `^f:3: .*single quotes`,
-		"queues:\n\n  - name: caf\xe9\n\n#":      `^f:3: .*UTF-8`,
-		"queues:\n\n  - *nowhere\n\n#":           `^f:3: .*unknown anchor`,
-		"lease:\u00a01s\nqueues: []":             `line 1 has a no-break space`,
-		"```yaml\nqueues: []\n```":               `^f:1: .*Markdown fence`,
-		"&a {<<: *a}":                            `over 100000 values`,
-		bomb:                                     `over 100000 values`,
+		"# nothing\n":                                `^f:1: the file is empty`,
+		"- a":                                        `^f:1: the file: it must be a mapping; the keys are queues`,
+		whole + "---\nlease: 1s":                     `^f:29: a second YAML document`,
+		"queues:\n  - name: a\n\tslots: 1\n":         `^f:3: .*not tabs`,
+		"queues:\n  - name: a\n\n   slots: 1\n#":     `^f:4: not valid YAML`,
+		"queues:\n\n  - {name: ${Q}}\n\n#":           `^f:3: .*single quotes`,
+		"queues:\n\n  - name: caf\xe9\n\n#":          `^f:3: .*UTF-8`,
+		"queues:\n\n  - *nowhere\n\n#":               `^f:3: .*unknown anchor`,
+		"lease:\u00a01s\nqueues: []":                 `line 1 has a no-break space`,
+		"```yaml\nqueues: []\n```":                   `^f:1: .*Markdown fence`,
+		"queues:\n  - pipelines:\n    - method: *\n": `^f:3: .*put the \* in quotes`,
+		"&a {<<: *a}":                                `over 100000 values`,
+		bomb:                                         `over 100000 values`,
 	} {
 		if _, err := parse("f", []byte(text)); !regexp.MustCompile(want).MatchString(fmt.Sprint(err)) {
 			t.Errorf("%.60q: got %.500v, want %s", text, err, want)

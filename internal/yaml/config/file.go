@@ -99,6 +99,9 @@ var (
 	indentTab   = regexp.MustCompile(`^ *\t`)
 )
 
+// bareStar matches the method of a pipeline for any method, which YAML takes for an alias with no name.
+var bareStar = regexp.MustCompile(`method: +\*[\s,}]`)
+
 // failSyntax reports the parser's error at the line that causes it. The parser
 // names the line where the enclosing block starts, the one before, or none.
 func (f *file) failSyntax(text []byte, err error) {
@@ -121,6 +124,8 @@ func (f *file) failSyntax(text []byte, err error) {
 		hint = "; indent with spaces, not tabs"
 	case bytes.HasPrefix(line, []byte("```")):
 		hint = "; remove the Markdown fence"
+	case bareStar.Match(line):
+		hint = `; put the * in quotes: "*"`
 	case bytes.ContainsAny(line, "{[|"):
 		hint = "; put jq expressions in single quotes, and ${NAME} too inside [ ] or { }"
 	}
