@@ -128,7 +128,9 @@ func setDialect(q *lateack.Queue, dialect lateack.Dialect, settings node, method
 func tellOsloDrivers(needs worker.Needs, server oslo.Server) {
 	for _, need := range needs {
 		if need.Pool != nil { // or else that has been reported
-			need.Pool.OsloTopics[need.Queue] = worker.OsloTopic{Exchange: cmp.Or(server.Exchange, oslo.DefaultExchange), TopicOnly: server.TopicOnly}
+			need.Pool.OsloTopics[need.Queue] = worker.OsloTopic{
+				Exchange: cmp.Or(server.Exchange, oslo.DefaultExchange), Server: server.Server, TopicOnly: server.TopicOnly,
+			}
 		}
 	}
 }

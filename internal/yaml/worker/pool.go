@@ -43,6 +43,7 @@ type Pool struct {
 // OsloTopic is how a queue that serves oslo.messaging is set up.
 type OsloTopic struct {
 	Exchange  string `json:"exchange"`
+	Server    string `json:"server"` // empty for the host's name
 	TopicOnly bool   `json:"topic_only"`
 }
 
