@@ -9,8 +9,11 @@ from __future__ import annotations
 import copy
 import json
 import os
+import re
+import socket
+import sys
 import threading
-from typing import Any, Callable
+from typing import Any
 
 from oslo_messaging._drivers import amqpdriver, base, common, impl_rabbit
 from oslo_serialization import jsonutils
@@ -19,8 +22,12 @@ from lateack._cast import cast_from
 from lateack._connection import Connection
 from lateack._outcomes import Answer, describe
 
+_MAX_CONCURRENCY = 10_000  # the protocol's limit
+
 
 class Driver(impl_rabbit.RabbitDriver):
+    """oslo.messaging finds this through the package's entry point. A service never imports it."""
+
     def __init__(self, conf: Any, url: Any, **options: Any) -> None:
         rabbit_url = copy.copy(url)
         rabbit_url.transport = "rabbit"
@@ -31,10 +38,13 @@ class Driver(impl_rabbit.RabbitDriver):
         served = json.loads(os.environ.get("LATEACK_OSLO_TOPICS", "{}")).get(target.topic)
         if served is None:
             return super().listen(target, batch_size, batch_timeout)
-        exchange = self._get_exchange(target)
-        if served["exchange"] != exchange:
-            raise ValueError(f"the topic {target.topic} is on the exchange {exchange}, but lateack's file says {served['exchange']}")
-        own_queues = self._listen_to_own_queues(target, batch_size, batch_timeout) if served["topic_only"] else None
+        _require_same(target, "exchange", self._get_exchange(target), served["exchange"])
+        own_queues = None
+        if served["topic_only"]:
+            own_queues = self._listen_to_own_queues(target, batch_size, batch_timeout)
+        else:
+            hint = "; if the name cannot be known in advance, set topic_only"
+            _require_same(target, "server", target.server, served["server"] or socket.gethostname(), hint)
         return _Listener(target.topic, self.conf.executor_thread_pool_size, own_queues)
 
     def _listen_to_own_queues(self, target: Any, batch_size: int, batch_timeout: float | None) -> base.Listener:
@@ -47,17 +57,27 @@ class Driver(impl_rabbit.RabbitDriver):
         return base.PollStyleListenerAdapter(listener, batch_size, batch_timeout)
 
 
+def _require_same(target: Any, key: str, in_service: str, in_file: str, hint: str = "") -> None:
+    """Stops a server from starting if the consumer listens elsewhere, since its requests would vanish with no error."""
+    if in_service != in_file:
+        raise ValueError(f"the {key} of the topic {target.topic} is {in_service} here, but {in_file} for lateack{hint}")
+
+
 class _Listener(base.Listener):
     """Hands the consumer's tries to a server, beside whatever another listener brings."""
 
     def __init__(self, topic: str, concurrency: int, own_queues: base.Listener | None) -> None:
         super().__init__(batch_size=1, batch_timeout=None)
         self._topic = topic
-        self._concurrency = min(concurrency, 10_000)
+        self._concurrency = min(concurrency, _MAX_CONCURRENCY)
         self._own_queues = own_queues
 
-    def start(self, on_incoming_callback: Callable[[list[Any]], None]) -> None:
+    def start(self, on_incoming_callback: Any) -> None:
         super().start(on_incoming_callback)
+        # The callback does not tell when a request has ended, so we take its two steps ourselves.
+        server = on_incoming_callback.__self__
+        self._executor = server._work_executor
+        self._process_incoming = server._process_incoming
         if self._own_queues is not None:
             self._own_queues.start(on_incoming_callback)
         self._connection = Connection(["*"], self._concurrency, queues=[self._topic])
@@ -67,17 +87,29 @@ class _Listener(base.Listener):
     def _read(self) -> None:
         # An endpoint cannot be asked to stop, so "stop" is left for the consumer to enforce.
         for message in self._connection.messages():
-            if message["type"] == "try":
-                self.on_incoming_callback([_Request(self._connection, message)])
+            if message["type"] != "try":
+                continue
+            request = _Request(self._connection, message)
+            try:
+                self._executor.submit(self._run, request)
+            except RuntimeError:  # the try was on its way when the server stopped, and the executor has closed
+                self._run(request)
+
+    def _run(self, request: _Request) -> None:
+        try:
+            self._process_incoming([request])
+        except BaseException:  # noqa: BLE001
+            # The server does not reply after an eventlet.Timeout or a SystemExit, and the try would hold its slot for ever.
+            request.reply(failure=sys.exc_info())
 
     def stop(self) -> None:
         self._connection.leave()
         if self._own_queues is not None:
             self._own_queues.stop()
-        self._reader.join()  # a try may have been on its way, and the server's executor is about to close
         super().stop()
 
     def cleanup(self) -> None:
+        self._reader.join()  # ends once the last try is answered
         if self._own_queues is not None:
             self._own_queues.cleanup()
 
@@ -112,7 +144,8 @@ class _Request(base.RpcIncomingMessage):
         cause = describe(exc_info[1])
         if not self._cast.is_call:
             return Answer("dead", error=cause)
-        summary = cause.partition("\n")[0]
+        # The caller raises the first exception that the cause has as JSON, so the summary must not quote another.
+        summary = re.split(r'\n|\{\s*"', cause, maxsplit=1)[0]
         return Answer("fail", error=summary + "\n" + common.serialize_remote_exception(exc_info))
 
     def requeue(self) -> None:
