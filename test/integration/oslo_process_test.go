@@ -90,7 +90,7 @@ func osloSecrets(r *osloRig) {
 	equal(r.t, "rows with secrets at the end", stored(), 0)
 
 	equal(r.t, "a service's exception", r.python("call", "ask", nil, context, nil), `KeyError: 'absent\n'`)
-	equal(r.t, "a program's exception", r.python("call", "raise", nil, context, nil), "Refused_Remote: not *** {'code': 3}")
+	equal(r.t, "a program's exception", r.python("call", "raise", nil, context, nil), `Refused_Remote: not hush"1 {'code': 3}`)
 	for _, body := range []string{
 		`{"oslo.version": "2.0", "oslo.message": "{\"method\": \"login\", \"_context_password\": \"hush-5\", "}`,
 		`{"oslo.version": "2.0", "oslo.message": "{\"method\": \"login\", \"_context_password\": \"hush-6\", \"args\": 5}"}`,

@@ -317,6 +317,18 @@ func (r *rig) outboxRows() int {
 	return r.number(`select count(*) from lateack.outbox`)
 }
 
+// outboxRowsTried counts the outbox's rows that have been taken at least so many times.
+func (r *rig) outboxRowsTried(times int) int {
+	r.t.Helper()
+	return r.number(`select count(*) from lateack.outbox where tries >= $1`, times)
+}
+
+// hurryOutbox ends the backoff of every row in the outbox.
+func (r *rig) hurryOutbox() {
+	r.t.Helper()
+	r.exec(`update lateack.outbox set due_at = now()`)
+}
+
 // outboxRowsNotFor counts the outbox's rows for every id but one.
 func (r *rig) outboxRowsNotFor(id string) int {
 	r.t.Helper()

@@ -1,7 +1,6 @@
 """The real oslo.messaging, as client and as server, driven over HTTP. Prints its URL."""
 
 import json
-import os
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,7 +21,7 @@ class Refused(Exception):
 
 
 seen: dict[str, list[Json]] = {}
-transports: dict[tuple[bool, bool], Any] = {}
+transports: dict[tuple[str, bool, bool], Any] = {}
 servers: dict[str, Any] = {}
 lock = threading.Lock()
 
@@ -41,24 +40,25 @@ class Endpoint:
         raise Refused("no", code=7)
 
 
-def transport(durable: bool, quorum: bool) -> Any:
+def transport(url: str, durable: bool, quorum: bool) -> Any:
     with lock:
-        if (durable, quorum) not in transports:
+        if (url, durable, quorum) not in transports:
             conf = cfg.ConfigOpts()
             conf.register_opts(oslo_messaging_metrics, group="oslo_messaging_metrics")  # else only on cfg.CONF
-            url = os.environ["AMQP_URL"].replace("amqp://", "rabbit://", 1)
-            transports[durable, quorum] = messaging.get_rpc_transport(conf, url, allowed_remote_exmods=["__main__"])
+            transports[url, durable, quorum] = messaging.get_rpc_transport(conf, url, allowed_remote_exmods=["__main__"])
             options = {"amqp_durable_queues": durable, "rabbit_quorum_queue": quorum, "rabbit_transient_queues_ttl": 60}
             for name, value in options.items():
                 conf.set_override(name, value, group="oslo_messaging_rabbit")
-        return transports[durable, quorum]
+        return transports[url, durable, quorum]
 
 
 def perform(r: Json) -> Any:
-    bus = transport(r["durable"], r["quorum"])
+    bus = transport(r["url"], r["durable"], r["quorum"])
     target = messaging.Target(exchange=r["exchange"] or None, topic=r["topic"])
     if r["op"] == "seen":
         return seen[r["topic"]]
+    if r["op"] == "reply_queue":
+        return bus._driver._get_reply_q()
     if r["op"] == "serve":
         servers[r["topic"]] = messaging.get_rpc_server(bus, target(server="py"), [Endpoint(r["topic"])], "threading")
         return servers[r["topic"]].start()
@@ -67,6 +67,8 @@ def perform(r: Json) -> Any:
         return servers[r["topic"]].wait()
     client = messaging.get_rpc_client(bus, target, timeout=60, retry=0).prepare(**r["prepare"] or {})
     context = RequestContext(user_id="ana").to_dict() | (r["context"] or {})
+    if r["op"] == "call_in_order":  # the answer's keys are otherwise sorted
+        return ascii(client.call(context, r["method"], **r["args"]))
     return getattr(client, r["op"])(context, r["method"], **r["args"] or {})
 
 
