@@ -1,5 +1,5 @@
-// Command oslo serves lateack.yaml, as the consumer command would, while a real
-// oslo.messaging client casts and calls. Run it from the repository's root.
+// Command oslo serves lateack.yaml, as the consumer command would, with an oslo.messaging
+// server as its worker, while a client casts and calls. Run it from the repository's root.
 package main
 
 import (
@@ -36,8 +36,11 @@ func run() (err error) {
 	}
 	defer os.RemoveAll(stacks)
 	topic := "engine-" + strings.ToLower(rand.Text()[:6])
-	if err := errors.Join(os.Setenv("STACKS", stacks), os.Setenv("TOPIC", topic)); err != nil {
-		return err
+	transportURL := strings.Replace(os.Getenv("AMQP_URL"), "amqp", "lateack", 1)
+	for name, value := range map[string]string{"STACKS": stacks, "TOPIC": topic, "PYTHON": python, "TRANSPORT_URL": transportURL} {
+		if err := os.Setenv(name, value); err != nil {
+			return err
+		}
 	}
 	cfg, err := config.Load("examples/oslo/lateack.yaml")
 	if err != nil {
@@ -56,7 +59,8 @@ func run() (err error) {
 	go func() { ended <- consumer.Run(ctx); cancel() }()
 	defer func() { cancel(); err = errors.Join(err, <-ended, deleteQueues(cfg.BrokerURL, topic)) }()
 	for consumer.Ready() != nil {
-		if time.Sleep(50 * time.Millisecond); ctx.Err() != nil {
+		time.Sleep(50 * time.Millisecond)
+		if ctx.Err() != nil {
 			return consumer.Ready()
 		}
 	}
