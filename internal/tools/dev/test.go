@@ -138,9 +138,9 @@ func (r *report) add(e event) {
 }
 
 // isExcusedSkip reports whether a test was skipped for want of something that dev
-// cannot install. Any other skip is a tool that we failed to install.
+// cannot install, or for being slow. Any other skip is a tool that we failed to install.
 func isExcusedSkip(output string) bool {
-	return strings.Contains(output, servers.NoHistory) || strings.Contains(output, noEngine)
+	return strings.Contains(output, servers.NoHistory) || strings.Contains(output, noEngine) || strings.Contains(output, servers.TooSlow)
 }
 
 func (r *report) output(e event) {
