@@ -26,6 +26,14 @@ func example(ctx context.Context, args []string) error {
 	return runProgram(ctx, "./examples/"+args[0], args[1:])
 }
 
+var heat = requirement{name: "heat", check: pythonModule("heat.rpc, psycopg2"), apt: "python3-heat python3-psycopg2"}
+
+// startsOwnServers lists the programs that cannot share servers, with what each needs installed.
+var startsOwnServers = map[string][]requirement{
+	"./internal/tools/chaos": {serverBinaries, pgBouncer}, // it kills them
+	"./examples/heat":        {serverBinaries, heat},      // Heat's queues have fixed names
+}
+
 // runProgram runs a main package on a scratch database and passes on its status.
 func runProgram(ctx context.Context, pkg string, args []string) error {
 	dir, err := os.MkdirTemp("", "lateack-dev-")
@@ -39,9 +47,11 @@ func runProgram(ctx context.Context, pkg string, args []string) error {
 		return fmt.Errorf("build %s: %w", pkg, err)
 	}
 	var env []string
-	if pkg == "./internal/tools/chaos" { // it kills servers, so it starts its own
-		if err := errors.Join(serverBinaries.ensure(ctx), pgBouncer.ensure(ctx)); err != nil {
-			return err
+	if requirements, ok := startsOwnServers[pkg]; ok {
+		for _, r := range requirements {
+			if err := r.ensure(ctx); err != nil {
+				return err
+			}
 		}
 	} else {
 		p, err := provide(ctx)
