@@ -131,7 +131,7 @@ class _Request(base.RpcIncomingMessage):
     def reply(self, reply: Any = None, failure: Any = None) -> None:
         try:
             answer = self._success(reply) if failure is None else self._failure(failure)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (a result or an exception runs its own code as it is encoded)
             answer = Answer("dead", error="the endpoint's answer cannot be encoded: " + describe(error))
         self._connection.answer(self._number, answer)
 
