@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -77,8 +79,11 @@ func (serving) Route(task string, methods []string) (string, error) {
 			return method, nil
 		}
 	}
-	return "", fmt.Errorf("unknown task %q; this consumer has %q", task, methods)
+	return "", fmt.Errorf("%s %q; this consumer has %q", unknownTask, task, methods)
 }
+
+// unknownTask starts the cause of a cast that no pipeline serves.
+const unknownTask = "unknown task"
 
 // Decode reads a task's message. Of one that it cannot read it keeps the body, but no method, so that a replay cannot run it.
 func (s serving) Decode(p *amqp.Publishing) (dialect.Request, error) {
@@ -87,13 +92,17 @@ func (s serving) Decode(p *amqp.Publishing) (dialect.Request, error) {
 		return text
 	}
 	r := dialect.Request{ID: header("id"), Meta: wire.MetaOf(p.Headers), Parent: header("parent_id"), Group: header("group")}
+	inCelery := s.RunsInCelery != nil && s.RunsInCelery(header("task"))
 	task, err := decodeTask(p, header("compression"))
 	switch {
 	case header("task") == "" || r.ID == "":
 		err = errors.New("it lacks the headers task and id; only task_protocol 2 is supported")
-	case err == nil && !s.runsInCelery(header("task")):
-		r.Caller = dialect.Caller{To: p.ReplyTo, CorrelationID: cmp.Or(p.CorrelationId, r.ID)}
+	case err == nil && !inCelery:
 		err = task.checkStandsAlone()
+	}
+	// Celery answers for the tasks that it runs, and it never sees one that we cannot read.
+	if (!inCelery || err != nil) && p.Headers["ignore_result"] != true {
+		r.Caller = dialect.Caller{To: p.ReplyTo, CorrelationID: cmp.Or(p.CorrelationId, r.ID)}
 	}
 	if err != nil {
 		r.Data = p.Body
@@ -103,24 +112,40 @@ func (s serving) Decode(p *amqp.Publishing) (dialect.Request, error) {
 	delete(r.Meta, "compression") // the data no longer is
 	r.Method = header("task")
 	r.Data, err = payload.Marshal(task)
-	r.Identity = identity(r)
-	// A time with no zone is in the application's, which only its worker knows. That checks the time again.
-	r.NotBefore, _ = time.Parse(time.RFC3339Nano, header("eta"))
-	if !s.runsInCelery(r.Method) {
-		r.Deadline, _ = time.Parse(time.RFC3339Nano, header("expires"))
+	r.Identity = identity(r, header(senderHeader))
+	r.NotBefore = parseTime(header("eta"))
+	if !inCelery {
+		r.Deadline = parseTime(header("expires"))
 	}
 	return r, err
 }
 
-func (s serving) runsInCelery(task string) bool { return s.RunsInCelery != nil && s.RunsInCelery(task) }
+// parseTime reads a time as Celery does, for which one with no zone is in UTC. It returns zero for anything else.
+func parseTime(text string) time.Time {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05"} {
+		parsed, err := time.Parse(layout, text)
+		if year := parsed.UTC().Year(); err == nil && year >= 1 && year <= 9999 {
+			return parsed.UTC()
+		}
+	}
+	return time.Time{}
+}
+
+// senderHeader names the cast whose task sent its own id again. Our worker sets it, and Celery's does not.
+const senderHeader = "lateack_sender"
 
 // identity tells a repeat of a message from another that has the same id.
 //
 // A task that is killed after it has sent the next of its chain runs again, and sends that again,
-// perhaps with another result as its argument. So the arguments do not count if another task was the sender.
-func identity(r dialect.Request) string {
+// perhaps with another result as its argument. So the arguments count only if the sender is not known.
+func identity(r dialect.Request, sendingCast string) string {
 	retries := fmt.Sprint(r.Meta["retries"])
-	if r.Parent != "" && r.Parent != r.ID {
+	switch {
+	case sendingCast != "":
+		return wire.Identity(retries, sendingCast)
+	case r.Parent == r.ID: // a task that polls by replacing itself changes nothing but its start time
+		return wire.Identity(retries, r.Parent, string(r.Data), fmt.Sprint(r.Meta["eta"]))
+	case r.Parent != "":
 		return wire.Identity(retries, r.Parent)
 	}
 	return wire.Identity(retries, r.Parent, string(r.Data))
@@ -137,7 +162,7 @@ func decodeTask(p *amqp.Publishing, compression string) (Task, error) {
 		return Task{}, err
 	}
 	var parts []json.RawMessage
-	if json.Unmarshal(body, &parts) != nil { // Python writes NaN and Infinity, which only it can read
+	if !utf8.Valid(body) || json.Unmarshal(body, &parts) != nil { // Python writes NaN and Infinity, which only it can read
 		return Task{Serialized: body}, nil
 	}
 	if len(parts) != 3 {
@@ -149,7 +174,7 @@ func decodeTask(p *amqp.Publishing, compression string) (Task, error) {
 // checkStandsAlone refuses a task that only Celery could run in full.
 func (t Task) checkStandsAlone() error {
 	if t.Args == nil {
-		return errors.New("its arguments are not JSON, and its pipeline does not run it in a Celery worker")
+		return errors.New("its arguments are not JSON, and its pipeline has no worker whose command names lateack.celery")
 	}
 	var embed struct {
 		Callbacks, Errbacks, Chain []any
@@ -157,7 +182,7 @@ func (t Task) checkStandsAlone() error {
 	}
 	_ = json.Unmarshal(t.Embed, &embed) // what makes no sense asks for nothing
 	if len(embed.Callbacks)+len(embed.Errbacks)+len(embed.Chain) > 0 || embed.Chord != nil {
-		return errors.New("it has a chain, a chord or callbacks, and its pipeline does not run it in a Celery worker")
+		return errors.New("it has a chain, a chord or callbacks, and its pipeline has no worker whose command names lateack.celery")
 	}
 	return nil
 }
@@ -176,10 +201,20 @@ func (serving) Reply(to dialect.Caller, a dialect.Answer) (amqp.Publishing, bool
 		reply["result"] = exception("celery.exceptions", "TaskRevokedError", a.Cause)
 	default:
 		reply["status"] = "FAILURE"
-		reply["result"] = exception("builtins", "RuntimeError", "the cast is "+string(a.State)+" at stage "+strconv.Quote(a.Stage)+": "+a.Cause)
+		reply["result"] = failure(a)
 	}
 	body, _ := payload.Marshal(reply) // holds only JSON values
 	return amqp.Publishing{ContentType: "application/json", ContentEncoding: "utf-8", CorrelationId: to.CorrelationID, Body: body}, true
+}
+
+func failure(a dialect.Answer) map[string]any {
+	switch {
+	case a.Stage != "":
+		return exception("builtins", "RuntimeError", "the cast is "+string(a.State)+" at stage "+strconv.Quote(a.Stage)+": "+a.Cause)
+	case strings.HasPrefix(a.Cause, unknownTask):
+		return exception("celery.exceptions", "NotRegistered", a.Cause)
+	}
+	return exception("builtins", "RuntimeError", a.Cause)
 }
 
 func exception(module, class, message string) map[string]any {

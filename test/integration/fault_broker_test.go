@@ -122,6 +122,7 @@ func faultConsumerTimeout(t *testing.T, broker *servers.RabbitMQ) {
 			equal(t, "runs of the long stage", runs.get("a"), 1)
 		})
 	}
+	t.Run("Celery", func(t *testing.T) { celeryOutlastsConsumerTimeout(t, broker.URL) })
 }
 
 // faultCertificates writes NAME.pem and NAME.key for an authority, a server and a client.

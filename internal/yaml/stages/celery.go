@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/wire"
@@ -13,54 +14,61 @@ import (
 // without its knowing, as a quarantined one does. Otherwise its caller would wait for ever.
 const lostMethod = "lateack.celery.lost"
 
-// An answeredError is a cause that the stage's own program gave.
+// An answeredError is the cause of a try whose own program had decided that the work was over.
 type answeredError struct{ error }
 
-// celeryWorker returns the pipeline's first worker, or nil.
-func (p *Pipeline) celeryWorker() *Worker {
-	for _, s := range p.Stages {
-		if w, ok := s.Action.(*Worker); ok {
-			return w
+// celeryStage returns the first stage whose worker runs Celery's tasks, or nil. That has to be known
+// before any process has started, so it goes by the command, which may be a shell's or a wrapper's.
+func (p *Pipeline) celeryStage() *Stage {
+	namesRunner := func(argument string) bool { return strings.Contains(argument, "lateack.celery") }
+	for i, s := range p.Stages {
+		w, isWorker := s.Action.(*Worker)
+		if isWorker && w.Need.Pool != nil && slices.ContainsFunc(w.Need.Pool.Command, namesRunner) {
+			return &p.Stages[i]
 		}
 	}
 	return nil
 }
 
-// ForCelery adapts the pipelines of a Celery queue. It returns them with any that it adds, and which tasks run in a worker.
+// ForCelery adapts the pipelines of a Celery queue. It returns them with any that it adds, and which tasks run in Celery.
 func ForCelery(pipelines []*Pipeline) (all []*Pipeline, runsInCelery func(task string) bool) {
-	inWorker := map[string]bool{}
-	var anyWorker *Worker
+	inCelery := map[string]bool{}
+	var reporter Action
 	for _, p := range pipelines {
-		w := p.celeryWorker()
-		inWorker[p.Method] = w != nil
-		if w == nil {
+		s := p.celeryStage()
+		inCelery[p.Method] = s != nil
+		if s == nil {
 			continue
 		}
-		anyWorker = w
+		reporter = s.Action
 		p.reportsLoss = true
-		if p.Retry.Attempts == 0 && p.Retry.For == 0 { // the task's own max_retries decides
-			p.Retry.For = wire.MaxWait
+		if p.Retry.Attempts == 0 && p.Retry.For == 0 && s.Retry.Attempts == 0 && s.Retry.For == 0 {
+			s.Retry.For = wire.MaxWait // the task's own max_retries decides
 		}
 	}
 	all = slices.Clone(pipelines)
-	if anyWorker != nil {
-		report := Stage{Name: "report", Action: &Worker{Need: anyWorker.Need}}
-		all = append(all, &Pipeline{Method: lostMethod, Stages: []Stage{report}})
+	if reporter != nil {
+		all = append(all, &Pipeline{Method: lostMethod, Stages: []Stage{{Name: "report", Action: reporter}}})
 	}
 	return all, func(task string) bool {
-		if runs, named := inWorker[task]; named {
+		if runs, named := inCelery[task]; named {
 			return runs
 		}
-		return inWorker[lateack.AnyMethod]
+		return inCelery[lateack.AnyMethod]
 	}
 }
 
-// reportLoss emits the follow-up of [lostMethod], unless the task's worker has dealt with the failure itself.
+// reportLoss emits the follow-up of [lostMethod], unless Celery has stored how the task ended.
 func (p *Pipeline) reportLoss(c *cast, cause error) {
-	atWorker := p.index(c.Stage) >= 0 && p.Stages[p.index(c.Stage)].Action == Action(p.celeryWorker())
-	_, answered := errors.AsType[answeredError](cause)
-	hasRun := slices.ContainsFunc(p.Stages, func(s Stage) bool { return s.Action == Action(p.celeryWorker()) && c.Outputs[s.Name] != nil })
-	if atWorker && answered || !atWorker && hasRun {
+	if c.Meta["task"] == nil { // no Celery caller sent it
+		return
+	}
+	name := p.celeryStage().Name
+	celeryKnows := p.outputsByName(c)[name] != nil
+	if c.Stage == name {
+		_, celeryKnows = errors.AsType[answeredError](cause)
+	}
+	if celeryKnows {
 		return
 	}
 	meta := maps.Clone(c.Meta)

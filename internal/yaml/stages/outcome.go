@@ -70,7 +70,10 @@ func (o Outcome) failure(ctx context.Context, doc document, got answer) error {
 		// The decision stands even if its wording fails.
 		text = fmt.Sprintf("%s (%v)", got.summary, err)
 	}
-	var cause error = answeredError{errors.New(cmp.Or(text, got.summary, "no cause was given"))}
+	cause := errors.New(cmp.Or(text, got.summary, "no cause was given"))
+	if got.then != Retry && got.then != Snooze {
+		cause = answeredError{cause}
+	}
 	switch o.Then {
 	case Dead:
 		return lateack.Permanent(cause)

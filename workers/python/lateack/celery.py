@@ -17,7 +17,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from types import SimpleNamespace
 from typing import Any, Callable
@@ -33,11 +33,15 @@ from kombu import serialization
 
 from lateack import _output
 from lateack._cast import Cast, to_json
-from lateack._outcomes import Answer, Fail, Permanent, RetryAfter, Snooze, describe
+from lateack._outcomes import Answer, Fail, Outcome, Permanent, RetryAfter, Snooze, describe
 from lateack._worker import Worker
 
 _LOST_METHOD = "lateack.celery.lost"
+# A task that sends its own id again names its cast in this header, so that the consumer can tell a repeat from a new message.
+_SENDER_HEADER = "lateack_sender"
 _MAX_OUTPUT_SIZE = 64 << 10
+# The clients of the brokers and backends share no base class for a server that is away, but they agree on these names.
+_OUTAGE_CLASSES = frozenset({"ConnectionError", "TimeoutError", "OperationalError", "InterfaceError", "BackendError"})
 
 
 class _Message:
@@ -45,7 +49,7 @@ class _Message:
 
     def __init__(self, app: Any, hostname: str, cast: Cast, properties: dict[str, Any]) -> None:
         self._app = app
-        self._cast = cast
+        self.cast = cast
         self._properties = properties
         self.id: str = cast.meta["id"]
         self.name: str = cast.meta["task"]
@@ -64,38 +68,56 @@ class _Message:
                 "redelivered": False,
             },
         }
+        self.request.pop(_SENDER_HEADER, None)
 
     def decode(self) -> tuple[Any, Any, dict[str, Any]]:
         """Returns the args, the kwargs and the embedded workflow afresh, if the application accepts their serializer."""
-        data = self._cast.data
-        content_encoding = self._properties.get("content_encoding")
+        data = self.cast.data
         body: str | bytes
-        if "args" in data:  # kombu's own decoder restores the types that its encoder has marked
-            body = json.dumps([data["args"], data["kwargs"], data["embed"]])
+        if "serialized" in data:
+            body = base64.b64decode(data["serialized"])
+            content_type = self._properties.get("content_type")
+            content_encoding = self._properties.get("content_encoding")
+        else:  # kombu's own decoder restores the types that its encoder has marked
+            body = json.dumps([data["args"], data["kwargs"], data.get("embed")])
+            content_type = "application/json"
             content_encoding = "utf-8"
-        else:
-            body = base64.b64decode(data.get("serialized", ""))
         accept = serialization.prepare_accept_content(self._app.conf.accept_content)
-        args, kwargs, embed = serialization.loads(body, self._properties.get("content_type"), content_encoding, accept=accept)
+        args, kwargs, embed = serialization.loads(body, content_type, content_encoding, accept=accept)
+        if not isinstance(args, (list, tuple)) or not isinstance(kwargs, Mapping):
+            raise TypeError("its args must be a list, and its kwargs a mapping")
         return args, kwargs, embed or {}
+
+    def load_body(self) -> None:
+        args, kwargs, embed = self.decode()
+        self.request.update(embed, args=args, kwargs=kwargs)
 
     def seconds_until(self, time: str) -> float:
         moment = maybe_make_aware(maybe_iso8601(time), self._app.timezone)
         return float((moment - datetime.now(timezone.utc)).total_seconds())
 
     def is_plain_retry(self, message: Any, options: dict[str, Any]) -> bool:
-        """Whether a message that the task is sending is this one again, with nothing changed but its time and count."""
+        """Whether a message that the task is sending under its own id is this one again, with nothing changed but its time and count."""
         headers = message.headers
-        if headers.get("id") != self.id or headers.get("task") != self.name or headers.get("retries") != self.request["retries"] + 1:
+        if headers.get("task") != self.name or headers.get("retries") != self.request["retries"] + 1:
             return False
-        queue = getattr(options.get("queue"), "name", options.get("queue"))
-        exchange = getattr(options.get("exchange"), "name", options.get("exchange"))
-        same_route = queue == self._cast.queue or (exchange, options.get("routing_key")) == (self._cast.exchange, self._cast.routing_key)
-        same_priority = (options.get("priority") or 0) == self.request["delivery_info"]["priority"]
-        same_headers = all(self.request.get(name) == value for name, value in (options.get("headers") or {}).items() if name != "retries")
-        args, kwargs, _ = self.decode()  # the task may have changed its own copy
+        kept_headers = {name: headers.get(name) for name in ("timelimit", "expires")}
+        kept_headers.update(options.get("headers") or {})
+        same_headers = all(self.request.get(name) == value for name, value in kept_headers.items())
+        return same_headers and self._has_same_route(options) and self._has_same_body(*message.body)
+
+    def _has_same_route(self, options: dict[str, Any]) -> bool:
+        if (options.get("priority") or 0) != self.request["delivery_info"]["priority"]:
+            return False
+        exchange = _name_of(options.get("exchange"))
+        if exchange and options.get("routing_key"):  # Celery then takes no notice of the queue
+            return (exchange, options["routing_key"]) == (self.cast.exchange, self.cast.routing_key)
+        return bool(_name_of(options.get("queue")) == self.cast.queue)
+
+    def _has_same_body(self, args: Any, kwargs: Any, embed: dict[str, Any]) -> bool:
+        own_args, own_kwargs, own_embed = self.decode()  # the task may have changed its own copy
         try:
-            return same_route and same_priority and same_headers and list(message.body[0]) == list(args) and message.body[1] == kwargs
+            return list(args) == list(own_args) and kwargs == own_kwargs and all(own_embed.get(name) == part for name, part in embed.items())
         except Exception:  # some types, such as arrays, refuse to be compared
             return False
 
@@ -114,7 +136,13 @@ class _Runner:
         app.amqp.send_task_message = self._send
 
     def _send(self, producer: Any, name: str, message: Any, **options: Any) -> Any:
-        if self._retry is not None or self._running is None or not self._running.is_plain_retry(message, options):
+        """Takes the place of the function through which Celery sends every task."""
+        running = self._running
+        if running is None or message.headers.get("id") != running.id:
+            return self._send_to_broker(producer, name, message, **options)
+        is_kept = self._retry is None and running.is_plain_retry(message, options)
+        options["headers"] = {**(options.get("headers") or {}), _SENDER_HEADER: running.cast.idempotency_key}
+        if not is_kept:
             return self._send_to_broker(producer, name, message, **options)
 
         def send_after_all() -> None:
@@ -127,22 +155,31 @@ class _Runner:
     def _run(self, cast: Cast) -> Any:
         if "id" not in cast.meta or "task" not in cast.meta:
             raise Permanent("the cast did not come from a Celery caller; does its queue have the key celery?")
-        lost = cast.meta["lost"] if cast.method == _LOST_METHOD else None
-        message = _Message(self._app, self._hostname, cast, lost["properties"] if lost else cast.properties)
         try:
-            args, kwargs, embed = message.decode()
-            message.request.update(embed, args=args, kwargs=kwargs)
+            return self._report_loss(cast) if cast.method == _LOST_METHOD else self._run_task(cast)
+        except Exception as error:
+            if isinstance(error, Outcome) or _is_outage(error):
+                raise
+            raise Permanent(describe(error)) from None  # such as a header that makes no sense, which no retry would mend
+
+    def _run_task(self, cast: Cast) -> Any:
+        message = _Message(self._app, self._hostname, cast, cast.properties)
+        try:
+            message.load_body()
             task = self._app.tasks[message.name]
         except Exception as error:
-            if not lost:
-                self._record_failure(message, error)
-                what = "the application has no such task" if isinstance(error, NotRegistered) else "the task cannot be decoded"
-                raise Permanent(f"{what}: {describe(error)}") from None
-        if lost:
-            self._record_failure(message, WorkerLostError(lost["cause"]))
-            return None
+            self._record_failure(message, error)
+            what = "the application has no such task" if isinstance(error, NotRegistered) else "the task cannot be decoded"
+            raise Permanent(f"{what}: {describe(error)}") from None
         self._check_times(message, task)
-        return self._trace(message, task, cast)
+        return self._trace(message, task)
+
+    def _report_loss(self, cast: Cast) -> None:
+        lost = cast.meta["lost"]
+        message = _Message(self._app, self._hostname, cast, lost["properties"])
+        with contextlib.suppress(Exception):  # the caller is told even if the task's callbacks cannot be read
+            message.load_body()
+        self._record_failure(message, WorkerLostError(lost["cause"]))
 
     def _check_times(self, message: _Message, task: Any) -> None:
         expires, eta = message.request.get("expires"), message.request.get("eta")
@@ -154,11 +191,11 @@ class _Runner:
         if eta and message.seconds_until(eta) > 0:
             raise Snooze(message.seconds_until(eta))
 
-    def _trace(self, message: _Message, task: Any, cast: Cast) -> Any:
+    def _trace(self, message: _Message, task: Any) -> Any:
         self._running = message
         self._retry = None
         try:
-            with self._time_limits(message, task, cast):
+            with self._time_limits(message, task):
                 result, failure, _, _ = trace.trace_task(
                     task, message.id, message.request["args"], message.request["kwargs"], message.request, app=self._app, hostname=self._hostname
                 )
@@ -168,6 +205,9 @@ class _Runner:
         return self._outcome(message, state, result, None if failure is None else failure.retval, task)
 
     def _outcome(self, message: _Message, state: str, result: Any, error: Any, task: Any) -> Any:
+        # Here the task may have run well, but its result or the next task has not been stored or sent.
+        if state == states.FAILURE and result.internal and _is_outage(error):
+            raise RetryAfter(_cause_of(error, result.traceback), 0)
         if self._retry is not None:
             due, send_after_all = self._retry
             if state == states.RETRY:
@@ -180,10 +220,7 @@ class _Runner:
             raise Snooze(1) if error.requeue else Permanent(f"the task rejected its message: {error.reason}")
         if state != states.FAILURE:  # it has been ignored or replaced, or Celery has sent its retry
             return None
-        cause = f"{type(error).__name__}: {error}"[:1000] + "\n" + result.traceback[-6000:]
-        if result.internal:  # the broker or the result backend failed, and not the task
-            raise RetryAfter(cause, 0)
-        raise Permanent(cause)
+        raise Permanent(_cause_of(error, result.traceback))
 
     def _record_failure(self, message: _Message, error: BaseException) -> None:
         task = self._app.tasks.get(message.name)
@@ -191,35 +228,49 @@ class _Runner:
         backend.mark_as_failure(message.id, error, request=Context(message.request), store_result=task is None or _stores_errors(task))
 
     @contextlib.contextmanager
-    def _time_limits(self, message: _Message, task: Any, cast: Cast) -> Iterator[None]:
+    def _time_limits(self, message: _Message, task: Any) -> Iterator[None]:
         hard, soft = message.request.get("timelimit") or (None, None)
-        hard = hard or task.time_limit
-        soft = soft or task.soft_time_limit
+        hard = hard or task.time_limit or self._app.conf.task_time_limit
+        soft = soft or task.soft_time_limit or self._app.conf.task_soft_time_limit
         with contextlib.ExitStack() as limits:
             if soft:
                 signal.signal(signal.SIGALRM, _raise_soft_limit)
                 signal.setitimer(signal.ITIMER_REAL, soft)
                 limits.callback(signal.setitimer, signal.ITIMER_REAL, 0)
             if hard:
-                timer = threading.Timer(hard, self._end_process, (message, cast, hard))
+                timer = threading.Timer(hard, self._end_process, (message, hard))
                 timer.daemon = True
                 timer.start()
+                # If the timer has just fired, this thread must not go on to another task while the process is being ended.
+                limits.callback(timer.join)
                 limits.callback(timer.cancel)
                 # The timer cannot run while a task holds the interpreter's lock. This can, and counts as a crash.
                 faulthandler.dump_traceback_later(hard + 10, exit=True, file=sys.__stderr__ or 2)
                 limits.callback(faulthandler.cancel_dump_traceback_later)
             yield
 
-    def _end_process(self, message: _Message, cast: Cast, limit: float) -> None:
+    def _end_process(self, message: _Message, limit: float) -> None:
         try:
             self._record_failure(message, TimeLimitExceeded(limit))
-            self.worker.give_up(cast, Answer("dead", error=f"TimeLimitExceeded: the task ran for more than {limit} s"))
+            self.worker.give_up(message.cast, Answer("dead", error=f"TimeLimitExceeded: the task ran for more than {limit} s"))
         finally:
             os._exit(1)
 
 
 def _raise_soft_limit(*_: object) -> None:
     raise SoftTimeLimitExceeded
+
+
+def _name_of(queue_or_exchange: Any) -> Any:
+    return getattr(queue_or_exchange, "name", queue_or_exchange)
+
+
+def _is_outage(error: BaseException) -> bool:
+    return any(ancestor.__name__ in _OUTAGE_CLASSES for ancestor in type(error).__mro__)
+
+
+def _cause_of(error: BaseException, traceback: str) -> str:
+    return f"{type(error).__name__}: {error}"[:1000] + "\n" + traceback[-6000:]
 
 
 def _stores_errors(task: Any) -> bool:
@@ -239,7 +290,9 @@ def _set_up(app: Any, worker: SimpleNamespace, log_level: int) -> None:
     app.set_current()
     app.set_default()
     # Without confirms, a broker that fails could lose the next task of a chain after this one has been recorded as done.
-    app.conf.broker_transport_options = {"confirm_publish": True, **app.conf.broker_transport_options}
+    # The options are changed in place, since a setting under a namespace, as in Django, would hide a new value.
+    if app.conf.broker_transport_options is not None:
+        app.conf.broker_transport_options.setdefault("confirm_publish", True)
     app.loader.init_worker()
     trace.setup_worker_optimizations(app, worker.hostname)
     signals.celeryd_init.send(sender=worker.hostname, instance=worker, conf=app.conf, options={})
