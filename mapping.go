@@ -39,6 +39,9 @@ type Properties struct {
 // Decoded returns the body without the compression that the message declares,
 // and with a declared charset turned into UTF-8. That is at most [MaxDataSize].
 func (in Incoming) Decoded() ([]byte, error) {
+	if err := wire.CheckDataSize("the body", len(in.Body)); err != nil {
+		return nil, err
+	}
 	m := wire.Message{Body: in.Body, Meta: in.Meta, ContentType: in.Properties.ContentType, ContentEncoding: in.Properties.ContentEncoding}
 	return m.DecodedBody()
 }

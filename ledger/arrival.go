@@ -110,6 +110,22 @@ func (c *Claim) Amend(ctx context.Context, a Arrival) error {
 	return err
 }
 
+// ForgetCallers has the cast end with no reply to those who have called so far. It fails as Commit does.
+func (c *Claim) ForgetCallers(ctx context.Context) error {
+	var forgotten bool
+	err := c.session.persistBatch(ctx, func(b *pgx.Batch) {
+		forgotten = false
+		scanInto(b.Queue(sql("forget_callers"), c.Queue, c.ID, c.token, c.seq), &forgotten)
+	})
+	if err == nil && !forgotten {
+		return ErrLost
+	}
+	if err == nil {
+		c.Reply = ""
+	}
+	return err
+}
+
 // checkNotPruned is for an arrival whose cast the ledger does not have. If it is our own
 // copy, then either the cast has been pruned, or the ledger has been restored from a
 // time before the cast, which must then start again.

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,6 +27,8 @@ type message struct {
 	// arrival is how it came, and data is what the queue's rule has made of its body, or nil.
 	arrival wire.Arrival
 	data    []byte
+	// isOurCopy is set if a consumer or the outbox sent it, for a cast that the ledger has.
+	isOurCopy bool
 	// idNotOnBroker is set if we gave the cast an id that the broker's message lacks.
 	idNotOnBroker bool
 	// notInLedger is set if the claim failed, so that the ledger may not have the cast at all.
@@ -68,33 +71,51 @@ func (m *message) read() (problem error) {
 	} else {
 		m.cast.Message, m.caller, problem = wire.Read(&m.from.Publishing)
 	}
-	m.arrival = wire.ArrivalOf(m.from.Exchange, m.from.RoutingKey, &m.from.Publishing)
-	if m.isToBeMapped() {
-		problem = m.applyMapping(problem)
-	}
+	exchange, routingKey := m.route()
+	m.arrival = wire.ArrivalOf(exchange, routingKey, &m.from.Publishing)
+	m.isOurCopy = wire.IsOurCopy(exchange, m.from.Headers)
+	problem = cmp.Or(problem, m.applyMapping())
 	switch {
 	case m.origin == wire.DeadQueue:
 		return fmt.Errorf("RabbitMQ dead-lettered the message; its reason: %v", m.from.Headers["x-first-death-reason"])
 	case m.from.Unreadable != "":
 		return errors.New("the headers cannot be read: " + m.from.Unreadable)
+	case m.cast.Message.ID == "" && m.handler.RequireID && m.handler.Mapper != nil:
+		// The rule may be looking for the id in the wrong place, so a replay asks it again.
+		m.cast.Message.Unmapped = true
+		m.data = nil
+		return cmp.Or(problem, errNoID)
 	case m.cast.Message.ID == "" && m.handler.RequireID:
-		return errors.New("the message has no id, and the queue requires one")
+		return errNoID
 	}
 	return problem
 }
 
-func (m *message) isToBeMapped() bool {
-	return m.handler.Mapper != nil && !wire.IsOurCopy(m.from.Exchange, m.from.Headers)
+var errNoID = errors.New("the message has no id, and the queue requires one")
+
+// route returns where the message was sent, to reach the queue that it is meant for.
+func (m *message) route() (exchange, routingKey string) {
+	if m.origin == wire.DeadQueue {
+		if exchange, routingKey, ok := wire.RouteBeforeDeath(m.from.Headers); ok {
+			return exchange, routingKey
+		}
+	}
+	return m.from.Exchange, m.from.RoutingKey
 }
 
-// applyMapping returns the message's problem, as that stands after the queue's rule.
-func (m *message) applyMapping(problem error) error {
-	// It is a dead letter in any case, and may be too large to decode. A replay maps it.
-	if m.origin == wire.DeadQueue || problem != nil {
-		m.cast.Message.Unmapped = true
-		return problem
+// applyMapping applies the queue's rule, if it has one and the message is not a cast already.
+func (m *message) applyMapping() error {
+	content := &m.cast.Message
+	if m.handler.Mapper == nil {
+		return nil
 	}
-	mapped, err := m.cast.Message.Map(m.handler.Mapper, m.arrival)
+	if m.isOurCopy {
+		// A copy lacks the mapped data. That matters only if the ledger has been restored from before
+		// the cast, and so records this message in place of the one that it had.
+		content.Unmapped = content.Identity != "" || wire.WasUnmapped(m.from.Headers)
+		return nil
+	}
+	mapped, err := m.handler.mapMessage(content, m.arrival)
 	m.data = mapped.Data
 	if mapped.NoReply {
 		m.caller = wire.ReplyAddress{}
@@ -105,7 +126,9 @@ func (m *message) applyMapping(problem error) error {
 // republishWithID replaces a message that had no id with a copy that has one,
 // before any stage runs. Otherwise each redelivery would be a new cast.
 func (m *message) republishWithID() verdict {
-	if m.origin == wire.HomeQueue && m.publish(m.copyForHome()) == nil {
+	// We may not publish under another's user_id, and a copy must not expire. The ledger can keep both.
+	copyLosesProperties := m.from.UserId != "" || m.from.Expiration != ""
+	if m.origin == wire.HomeQueue && !copyLosesProperties && m.publish(m.copyForHome()) == nil {
 		return verdict{action: ack}
 	}
 	if m.from.Lost() { // it comes again, and is given another id
@@ -149,6 +172,12 @@ func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
 			return nil, m.afterFailedClaim(err)
 		case !unclaimed.Conflict:
 			return nil, m.notOursToRun(unclaimed)
+		case m.isOurCopy && wire.WasUnmapped(m.from.Headers):
+			// The cast has been mapped since this copy was made, and resumes from the ledger.
+			return nil, verdict{action: ack}
+		case content.Unmapped && problem != nil:
+			// Until it can be mapped, there is no telling whether it repeats that cast.
+			content.ID = wire.IDForReused(content)
 		case h.Dialect != nil && h.Dialect.Policy().RoutesChange && content.Method != "":
 			content.Method = "" // matches whichever method the first delivery was routed to
 		case h.Dialect != nil && h.Dialect.Policy().ReusesIDs && m.origin == wire.DialectQueue:

@@ -235,9 +235,6 @@ func (r *run) prepare(t *ledger.Transition) {
 		t.Resumable = t.Resumable || t.Event == flow.EventReleased
 		t.Resend = !t.Resumable
 	}
-	if t.State == ledger.Dead && t.Data == nil {
-		t.Data = r.cast.DecodedBody() // for whoever reads the letter, and may edit it
-	}
 	r.cast.TraceCommit(t.State)
 }
 

@@ -65,14 +65,12 @@ func (m *message) handBack(wait time.Duration) bool {
 func (m *message) copyForHome() broker.Message {
 	// Our copy of a recorded cast is not mapped again, so it has to carry what the mapping gave.
 	isRecorded := !m.recordedAt.IsZero()
-	if m.origin == wire.DialectQueue || m.isToBeMapped() && isRecorded {
+	if m.origin == wire.DialectQueue || m.handler.Mapper != nil && isRecorded {
 		return m.cast.Message.ForBroker(m.handler.Home)
 	}
 	out := broker.Message{Queue: m.handler.Home, Publishing: m.from.Copy()}
 	out.MessageId = cmp.Or(out.MessageId, m.cast.Message.ID)
-	if !isRecorded {
-		m.arrival.SetRouteHeaders(out.Headers)
-	}
+	m.arrival.SetRouteHeaders(out.Headers)
 	return out
 }
 

@@ -82,6 +82,9 @@ func (c *Cast) withFinalSends(t ledger.Transition, cause error) ledger.Transitio
 		t.Sends = append(t.Sends, sends...)
 		t.Mourned = true
 	}
+	if t.State == ledger.Dead && t.Data == nil {
+		t.Data = c.DecodedBody() // for whoever reads the letter, and may edit it
+	}
 	if t.State == ledger.Dead && c.Queue.DeadLetterExchange != "" {
 		t.Sends = append(t.Sends, c.Message.DeadLetterCopy(c.Queue.DeadLetterExchange, c.Queue.Name, t.Position))
 	}

@@ -32,6 +32,8 @@ const (
 	exchangeHeader   = "lateack-exchange"
 	routingKeyHeader = "lateack-routing-key"
 	identityHeader   = "lateack-identity"
+	// unmappedHeader marks our own copy of a message that its queue's rule has yet to map.
+	unmappedHeader = "lateack-unmapped"
 
 	// The stage headers inform people. The ledger decides.
 	stageHeader   = "lateack-stage"
@@ -67,6 +69,12 @@ func (m *Message) ForBroker(queue string) broker.Message {
 
 		ContentEncoding: m.ContentEncoding,
 		Priority:        uint8(m.Priority),
+	}
+	if m.Arrived != nil {
+		m.Arrived.describeIn(&out.Publishing)
+	}
+	if m.Unmapped {
+		out.Headers[unmappedHeader] = true
 	}
 	setNameHeader(out.Headers, identityHeader, m.Identity)
 	setNameHeader(out.Headers, keyHeader, m.Key)
@@ -153,6 +161,7 @@ func (m *Message) DeadLetterCopy(exchange, queue string, at ledger.Position) led
 	letter.Exchange = exchange
 	letter.RoutingKey = queue
 	letter.Identity = ""
+	letter.Unmapped = false
 	letter.Meta = map[string]any{}
 	if checkHeaders(m.Meta) == nil {
 		maps.Copy(letter.Meta, m.Meta)

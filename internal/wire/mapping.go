@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"time"
 
 	"github.com/lateack/lateack/internal/payload"
@@ -77,7 +79,12 @@ func (m *Message) apply(mapping Mapping) (data []byte, err error) {
 		data, err = payload.Marshal(given)
 	}
 	m.identifyBy(data)
-	return data, cmp.Or(err, CheckDataSize("the data", len(data)), m.check())
+	return data, cmp.Or(err,
+		CheckName("the id", mapping.ID),
+		CheckName("the method", mapping.Method),
+		CheckName("the key", mapping.Key),
+		CheckName("the group", mapping.Group),
+		CheckDataSize("the data", len(data)))
 }
 
 // identifyBy makes two messages with the same data the same cast, even if their wrappings differ. Those often hold the time of sending.
@@ -85,7 +92,34 @@ func (m *Message) identifyBy(data []byte) {
 	if data == nil {
 		data, _ = m.DecodedBody() // a stage that needs it says what is wrong
 	}
+	m.Identity = ""
 	if data != nil && !bytes.Equal(data, m.Body) {
 		m.Identity = Identity(string(data))
 	}
+}
+
+// WithEditedBody returns the message as if an operator's text had been sent in place of its body, neither compressed nor in another charset.
+func (m *Message) WithEditedBody(queue string, body []byte) Message {
+	arrival := m.Arrival(queue)
+	edited := *m
+	edited.Body = body
+	edited.ContentType, _, _ = strings.Cut(m.ContentType, ";")
+	edited.ContentEncoding = ""
+	edited.Meta = maps.Clone(m.Meta)
+	delete(edited.Meta, kombuCompressionHeader)
+	arrival.Properties.ContentType = edited.ContentType
+	arrival.Properties.ContentEncoding = ""
+	edited.SetArrival(queue, arrival)
+	return edited
+}
+
+// AdoptMapping takes what [Message.Map] has made of a copy of the message, except for the id.
+func (m *Message) AdoptMapping(mapped *Message) {
+	m.Method = mapped.Method
+	m.Key = mapped.Key
+	m.Group = mapped.Group
+	m.NotBefore = mapped.NotBefore
+	m.Deadline = mapped.Deadline
+	m.Identity = mapped.Identity
+	m.Unmapped = mapped.Unmapped
 }

@@ -87,7 +87,7 @@ func (m *Message) readHeader(name string, value any) (err error) {
 	case parentHeader:
 		m.Parent, err = readText(value)
 	case identityHeader:
-		m.Identity, err = readText(value)
+		err = m.readIdentity(value)
 	case notBeforeHeader:
 		m.NotBefore, err = readTime(value)
 	case deadlineHeader:
@@ -98,6 +98,16 @@ func (m *Message) readHeader(name string, value any) (err error) {
 		err = m.readAfterFromBody(value)
 	}
 	return err
+}
+
+// readIdentity takes only what our copies of the message could carry unchanged.
+func (m *Message) readIdentity(value any) error {
+	identity, err := readText(value)
+	if err != nil || CheckName("it", identity) != nil {
+		return errors.New("is set by a consumer on its own copies; do not send it")
+	}
+	m.Identity = identity
+	return nil
 }
 
 func (m *Message) readAfter(value any) error {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -140,5 +141,8 @@ func ReadReply(reply *amqp.Delivery) dialect.Answer {
 	if json.Unmarshal(reply.Body, &failure) != nil {
 		failure.Cause = string(reply.Body)
 	}
-	return dialect.Answer{State: ledger.State(state), Stage: failure.Stage, Cause: failure.Cause}
+	// A queue that shapes its replies may leave these out of the body.
+	stage, _ := reply.Headers[stageHeader].(string)
+	summary, _ := reply.Headers[errorHeader].(string)
+	return dialect.Answer{State: ledger.State(state), Stage: cmp.Or(failure.Stage, stage), Cause: cmp.Or(failure.Cause, summary)}
 }

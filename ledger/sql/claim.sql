@@ -40,6 +40,9 @@ update lateack.unfinished set method = $5, digest = $6, envelope = $7, key = nul
 where id = $2 and queue = $1 and token = $3 and seq = $4
 returning true, coalesce(cancel, '');
 
+-- name: forget_callers
+update lateack.unfinished set callers = null where id = $2 and queue = $1 and token = $3 and seq = $4 returning true;
+
 -- name: add_callers
 -- Remembers each caller of a cast that is still to be answered, up to the latest few hundred.
 update lateack.unfinished c set callers = right(concat_ws(E'\n', c.callers, o.caller), 65536)

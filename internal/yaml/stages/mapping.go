@@ -1,11 +1,13 @@
 package stages
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lateack/lateack"
@@ -30,9 +32,9 @@ var (
 	ReplyFields = []string{"id", "correlation_id", "state", "result", "stage", "error"}
 )
 
-// Map is for [lateack.Queue.Message]. The id comes first, so that a dead letter has it if at all possible.
+// Map is for [lateack.Queue.Message]. With an error it still gives the id if it can, for the dead letter.
 func (m *Mapping) Map(in lateack.Incoming) (lateack.Mapping, error) {
-	doc, bodyErr := messageDocument(in)
+	doc := newMessageDocument(in)
 	out := lateack.Mapping{NoReply: m.NoReply}
 	var errs [7]error
 	out.ID, errs[0] = doc.name("id", m.ID)
@@ -46,44 +48,52 @@ func (m *Mapping) Map(in lateack.Incoming) (lateack.Mapping, error) {
 	out.Deadline, errs[5] = doc.time("deadline", m.Deadline)
 	if m.Data != nil {
 		var data any
-		data, errs[6] = doc.eval(context.Background(), "data", m.Data)
+		data, errs[6] = doc.value("data", m.Data)
 		out.Data = jq.Encode(data)
 	}
-	err := errors.Join(errs[:]...)
-	// Null for the id or the data of a body that could not be read would pass for a cast.
-	if bodyErr != nil && (err != nil || m.readsBody()) {
-		err = errors.Join(bodyErr, err)
-	}
-	return out, err
+	return out, cmp.Or(errs[:]...)
 }
 
-// readsBody reports whether the rule needs the body as JSON, and has no other use for its bytes.
-func (m *Mapping) readsBody() bool {
-	fields := map[string]bool{}
-	for _, e := range []*jq.Expr{m.Method, m.ID, m.Data, m.Key, m.Group, m.NotBefore, m.Deadline} {
-		if e != nil {
-			for _, path := range e.Paths() {
-				fields[path.Field] = true
-			}
-		}
-	}
-	return fields["body"] && !fields["body_base64"]
+// A messageDocument is a message as a [Mapping]'s expressions see it.
+type messageDocument struct {
+	fields document
+	// decodeErr is why it has neither body nor body_base64, and jsonErr why it has only the latter.
+	decodeErr, jsonErr error
 }
 
-// messageDocument returns the document even with an error, which says why it has no body.
-func messageDocument(in lateack.Incoming) (document, error) {
-	doc := document{"routing_key": in.RoutingKey, "exchange": in.Exchange, "properties": propertiesOf(in.Properties), "meta": in.Meta}
+func newMessageDocument(in lateack.Incoming) *messageDocument {
+	d := &messageDocument{fields: document{
+		"routing_key": in.RoutingKey, "exchange": in.Exchange, "properties": propertiesOf(in.Properties), "meta": in.Meta,
+	}}
 	body, err := in.Decoded()
-	if err == nil {
-		doc["body"], err = jq.Decode(body)
-		if err != nil {
-			err = fmt.Errorf("the body is not JSON: %w", err)
-		}
-	}
 	if err != nil {
-		doc["body_base64"] = base64.StdEncoding.EncodeToString(in.Body)
+		d.decodeErr = err
+		return d
 	}
-	return doc, err
+	d.fields["body"], err = jq.Decode(body)
+	if err != nil {
+		d.jsonErr = fmt.Errorf("the body is not JSON: %w", err)
+		d.fields["body_base64"] = base64.StdEncoding.EncodeToString(body)
+	}
+	return d
+}
+
+// value returns nil if there is no expression. One that reads a missing body
+// fails, since jq would give null for it, and a cast would run with no id or no data.
+func (d *messageDocument) value(what string, e *jq.Expr) (any, error) {
+	switch {
+	case e == nil:
+		return nil, nil
+	case d.decodeErr != nil && (reads(e, "body") || reads(e, "body_base64")):
+		return nil, fmt.Errorf("%s: %w", what, d.decodeErr)
+	case d.jsonErr != nil && reads(e, "body") && !reads(e, "body_base64"):
+		return nil, fmt.Errorf("%s: %w", what, d.jsonErr)
+	}
+	return d.fields.eval(context.Background(), what, e)
+}
+
+func reads(e *jq.Expr, field string) bool {
+	return slices.ContainsFunc(e.Paths(), func(path jq.Path) bool { return path.Field == field })
 }
 
 func propertiesOf(p lateack.Properties) any {
@@ -92,12 +102,9 @@ func propertiesOf(p lateack.Properties) any {
 	return properties
 }
 
-// name returns "" for null, or if there is no expression.
-func (d document) name(what string, e *jq.Expr) (string, error) {
-	if e == nil {
-		return "", nil
-	}
-	v, err := d.eval(context.Background(), what, e)
+// name returns "" for null.
+func (d *messageDocument) name(what string, e *jq.Expr) (string, error) {
+	v, err := d.value(what, e)
 	switch v.(type) {
 	case nil:
 		return "", err
@@ -108,19 +115,21 @@ func (d document) name(what string, e *jq.Expr) (string, error) {
 }
 
 // time reads an RFC 3339 time, or a number of seconds since 1970 as jq's own functions give them.
-func (d document) time(what string, e *jq.Expr) (time.Time, error) {
-	text, err := d.name(what, e)
-	if text == "" {
+// Digits in a string are not seconds: "20300131" would be a deadline that passed long ago.
+func (d *messageDocument) time(what string, e *jq.Expr) (time.Time, error) {
+	v, err := d.value(what, e)
+	if v == nil || v == "" {
 		return time.Time{}, err
 	}
 	const year9999 = 253402300799
+	encoded := jq.Encode(v)
 	var seconds float64
-	if json.Unmarshal([]byte(text), &seconds) == nil && seconds >= 0 && seconds <= year9999 {
+	if json.Unmarshal(encoded, &seconds) == nil && seconds > 0 && seconds <= year9999 {
 		return time.UnixMicro(int64(seconds * 1e6)), nil
 	}
-	at, err := time.Parse(time.RFC3339, text)
+	at, err := time.Parse(time.RFC3339, jq.String(v))
 	if err != nil {
-		return at, fmt.Errorf("%s: %.100q is neither a time such as 2030-01-31T12:00:00Z nor seconds since 1970", what, text)
+		return at, fmt.Errorf("%s: %.100s is neither a time such as 2030-01-31T12:00:00Z nor a number of seconds since 1970", what, encoded)
 	}
 	return at, nil
 }
