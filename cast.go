@@ -12,6 +12,7 @@ import (
 	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/internal/runner"
 	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
 )
 
 // Cast is one request, as one try of one stage sees it. It is valid until the
@@ -45,16 +46,41 @@ type Cast[T any] struct {
 	// IsCall reports whether a caller was waiting for the result when the cast was claimed.
 	IsCall bool
 
+	// Signal is the data of the signal that the stage has waited for. It is nil in any other stage, and after a timeout.
+	Signal json.RawMessage
+	// Ending is what the cast is about to become: dead or failed for OnDead, and
+	// failed or cancelled for an undo. It is empty for a stage.
+	Ending ledger.State
+	// Undo is set in a try of Stage.Undo. Stage is then the name of the stage to undo.
+	Undo *Undo
+
+	dataChanges payload.Changes
+	// savedData is what the latest checkpoint of this try has made of the data, or nil. firstData is what the try began with.
+	savedData, firstData []byte
+
 	input   *runner.Input
 	emits   []wire.Draft
 	emitErr error
 	result  *any
 }
 
+// Undo is what an undo knows of the stage that it reverses.
+type Undo struct {
+	// Cause is why the cast is ending.
+	Cause string
+	// IdempotencyKey is the one that the stage had.
+	IdempotencyKey string
+	// Committed is false if the stage never committed, but a try may have had an effect. Nothing that such a try saved is kept.
+	Committed bool
+}
+
 // IdempotencyKey returns 32 hex digits that are the same for every try, replay
 // and rename of this stage of this cast, and for nothing else. Give it to an
-// outside service so that a repeated call has one effect.
+// outside service so that a repeated call has one effect. An undo has a key of its own.
 func (c *Cast[T]) IdempotencyKey() string {
+	if c.Undo != nil {
+		return wire.UndoKey(c.Queue, c.ID, c.oldestStageName())
+	}
 	return wire.IdempotencyKey(c.Queue, c.ID, c.oldestStageName())
 }
 
@@ -112,6 +138,27 @@ func (c *Cast[T]) Emit(m Message) {
 // come after it receive. The last one committed stands; the default is null.
 func (c *Cast[T]) SetResult(v any) { c.result = &v }
 
+// Checkpoint commits Data, Outputs and the follow-ups so far, while the try goes on in its slot. After a
+// crash or a failure, the next try starts with them. If anything has changed, the stage
+// also gets a fresh retry budget. Its Timeout goes on running.
+//
+// Return its error: the cast may have been cancelled or taken over. It fails in a RunTx.
+func (c *Cast[T]) Checkpoint() error {
+	if c.input == nil { // a test has made the Cast by itself
+		return nil
+	}
+	effects, err := c.encodeEffects()
+	if err != nil {
+		return err
+	}
+	if err := c.input.Checkpoint(effects); err != nil {
+		return err
+	}
+	c.emits = nil
+	c.savedData = effects.Data
+	return nil
+}
+
 // callWithCast decodes a Cast afresh, calls handler with it, and encodes what
 // changed. So a failed try leaves no trace, and a stage sees the same data
 // whether or not the cast was resumed. A panic becomes an error.
@@ -122,7 +169,7 @@ func callWithCast[T any](in *runner.Input, handler func(*Cast[T]) error) (effect
 			err = fmt.Errorf("panic: %v\n\n%s", p, debug.Stack())
 		}
 	}()
-	c, dataChanges, err := decodeCast[T](in)
+	c, err := decodeCast[T](in)
 	if err != nil {
 		return runner.Effects{}, Permanent(fmt.Errorf("the data does not decode: %w", err))
 	}
@@ -130,48 +177,60 @@ func callWithCast[T any](in *runner.Input, handler func(*Cast[T]) error) (effect
 	if !flow.OutcomeOf(outcome).Commits() {
 		return runner.Effects{}, outcome
 	}
-	effects, err = c.encodeEffects(in, dataChanges)
+	effects, err = c.encodeEffects()
 	if err != nil {
-		return runner.Effects{}, Permanent(fmt.Errorf("the stage's work cannot be saved: %w", err))
+		return runner.Effects{}, err
 	}
 	return effects, outcome
 }
 
-func decodeCast[T any](in *runner.Input) (*Cast[T], payload.Changes, error) {
+func decodeCast[T any](in *runner.Input) (*Cast[T], error) {
 	m := in.Message
 	c := &Cast[T]{
 		Queue: in.Queue, ID: m.ID, Method: m.Method, Stage: in.Stage, Attempt: in.Attempt,
 		Key: m.Key, Group: m.Group, Parent: m.Parent,
 		Outputs: map[string]json.RawMessage{},
 		After:   in.After, Meta: m.MetaWithSecrets(), ContentType: m.ContentType, IsCall: in.IsCall,
-		input: in,
+		Signal: in.Signal, Ending: in.Ending,
+		input: in, firstData: in.Data,
+	}
+	if in.Undo != nil {
+		c.Undo = &Undo{Cause: in.Undo.Cause, IdempotencyKey: wire.IdempotencyKey(in.Queue, m.ID, in.OldestStageName), Committed: in.Undo.Committed}
 	}
 	if body, ok := any(&c.Data).(*payload.Body); ok {
 		body.Err = in.DataErr
 	} else if in.DataErr != nil {
-		return c, nil, in.DataErr
+		return c, in.DataErr
 	}
-	dataChanges, err := payload.Decode(in.Data, in.Cache, &c.Data)
+	var err error
+	c.dataChanges, err = payload.Decode(in.Data, in.Cache, &c.Data)
 	if err == nil && in.Outputs != nil {
 		err = payload.Unmarshal(in.Outputs, &c.Outputs)
 	}
-	return c, dataChanges, err
+	return c, err
 }
 
-func (c *Cast[T]) encodeEffects(in *runner.Input, dataChanges payload.Changes) (runner.Effects, error) {
+func (c *Cast[T]) encodeEffects() (runner.Effects, error) {
 	effects := runner.Effects{Emits: c.emits}
 	var dataErr, outputsErr, resultErr error
-	effects.Data, dataErr = dataChanges()
+	effects.Data, dataErr = c.dataChanges()
+	if effects.Data == nil && c.savedData != nil { // the handler has changed it back since its checkpoint
+		effects.Data = c.firstData
+	}
 	if len(c.Outputs) > 0 {
 		effects.Outputs, outputsErr = payload.Marshal(c.Outputs)
-	} else if in.Outputs != nil { // the stage removed them all
+	} else if c.input.Outputs != nil { // the stage removed them all
 		effects.Outputs = []byte("{}")
 	}
 	if c.result != nil {
 		effects.Result, resultErr = payload.Marshal(*c.result)
 	}
-	return effects, cmp.Or(c.emitErr, dataErr, outputsErr, resultErr,
+	err := cmp.Or(c.emitErr, dataErr, outputsErr, resultErr,
 		wire.CheckDataSize("the data", len(effects.Data)),
 		wire.CheckDataSize("the stages' output", len(effects.Outputs)),
 		wire.CheckDataSize("the result", len(effects.Result)))
+	if err != nil {
+		return effects, flow.AfterEffect(Permanent(fmt.Errorf("the stage's work cannot be saved: %w", err)))
+	}
+	return effects, nil
 }

@@ -31,7 +31,8 @@ type Config struct {
 	// Dial opens the TCP connections to both servers, other than those of Pool.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-	Queues []Queue
+	Queues    []Queue
+	Schedules []Schedule
 
 	// DrainTimeout is how long running stages get to finish at shutdown before
 	// their contexts end. The default is 25 seconds.

@@ -38,6 +38,11 @@ func NewConsumer(cfg Config) (*Consumer, error) {
 		}
 		settings.Queues = append(settings.Queues, compiled)
 	}
+	var err error
+	settings.Schedules, err = compileSchedules(cfg.Schedules, settings.Queues)
+	if err != nil {
+		return nil, err
+	}
 	e, err := engine.New(settings)
 	if err != nil {
 		return nil, err

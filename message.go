@@ -49,6 +49,9 @@ type Message struct {
 	Delay time.Duration
 	// Deadline, if set, is when an unfinished cast ends as failed.
 	Deadline time.Time
+	// Priority is AMQP's, from 0 to 9. A higher one goes first in the lines of keys and limits,
+	// and on a queue that has priorities. The cast keeps it through retries and replays.
+	Priority int
 }
 
 // Check reports why the message, which must name its queue or exchange, could not be sent.
@@ -62,7 +65,7 @@ func (m Message) draft() wire.Draft {
 	return wire.Draft{
 		Queue: m.Queue, Exchange: m.Exchange, RoutingKey: m.RoutingKey, Target: m.Target,
 		ID: m.ID, Method: m.Method, Data: m.Data, Meta: m.Meta,
-		Key: m.Key, Group: m.Group, After: m.After, Delay: m.Delay, Deadline: m.Deadline,
+		Key: m.Key, Group: m.Group, After: m.After, Delay: m.Delay, Deadline: m.Deadline, Priority: m.Priority,
 	}
 }
 
@@ -70,6 +73,6 @@ func messageOf(d *wire.Draft) Message {
 	return Message{
 		Queue: d.Queue, Exchange: d.Exchange, RoutingKey: d.RoutingKey, Target: d.Target,
 		ID: d.ID, Method: d.Method, Data: d.Data, Meta: d.Meta,
-		Key: d.Key, Group: d.Group, After: d.After, Delay: d.Delay, Deadline: d.Deadline,
+		Key: d.Key, Group: d.Group, After: d.After, Delay: d.Delay, Deadline: d.Deadline, Priority: d.Priority,
 	}
 }

@@ -38,3 +38,39 @@ func failure(kind flow.Kind, err error, wait time.Duration) error {
 	}
 	return &flow.Outcome{Kind: kind, Err: err, Wait: wait}
 }
+
+// An Outcome is what a handler's return value asks for. Its values are the words of a YAML file's outcomes.
+type Outcome string
+
+// The outcomes.
+const (
+	OutcomeNext   Outcome = "next"
+	OutcomeFinish Outcome = "finish"
+	OutcomeSnooze Outcome = "snooze"
+	OutcomeGoto   Outcome = "goto"
+	OutcomeRetry  Outcome = "retry"
+	OutcomeDead   Outcome = "dead"
+	OutcomeFail   Outcome = "fail"
+)
+
+// OutcomeOf reads what a handler returned, through any wrapping.
+func OutcomeOf(err error) Outcome {
+	switch flow.OutcomeOf(err).Kind {
+	case flow.Proceed:
+		return OutcomeNext
+	case flow.Finish:
+		return OutcomeFinish
+	case flow.Snooze:
+		return OutcomeSnooze
+	case flow.Goto:
+		return OutcomeGoto
+	case flow.Permanent:
+		return OutcomeDead
+	case flow.Fail:
+		return OutcomeFail
+	}
+	return OutcomeRetry
+}
+
+// Failed reports whether the try's work is discarded.
+func (o Outcome) Failed() bool { return o == OutcomeRetry || o == OutcomeDead || o == OutcomeFail }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/lateack/lateack/broker"
@@ -20,7 +21,10 @@ type Queue struct {
 	Name string
 	// Slots is how many casts of this queue the process runs at once, and so the
 	// prefetch. The default is 16, the most 2,000.
-	Slots     int
+	Slots int
+	// MaxHeld is about how many of its casts may wait at limits, in the ledger,
+	// before the rest are left on the broker. The default is 100,000.
+	MaxHeld   int
 	Pipelines []AnyPipeline
 	Bindings  []Binding
 	// Dialect makes the queue serve the callers of another RPC library.
@@ -70,6 +74,7 @@ const maxSlots = 2000 // a quorum queue grants no larger prefetch
 
 func (q Queue) withDefaults() Queue {
 	q.Slots = cmp.Or(q.Slots, 16)
+	q.MaxHeld = cmp.Or(q.MaxHeld, 100_000)
 	q.UnknownWait = cmp.Or(q.UnknownWait, 15*time.Minute)
 	q.JoinWait = cmp.Or(q.JoinWait, 24*time.Hour)
 	return q
@@ -79,6 +84,8 @@ func (q Queue) check() error {
 	switch {
 	case q.Slots < 1 || q.Slots > maxSlots:
 		return fmt.Errorf("its Slots is %d; it must be from 1 to %d", q.Slots, maxSlots)
+	case q.MaxHeld < 0 || q.MaxHeld > math.MaxInt32:
+		return errors.New("its MaxHeld is out of range")
 	case len(q.Pipelines) == 0:
 		return errors.New("it has no pipelines")
 	case q.Dialect != nil && (q.Message != nil || q.Reply != nil):
@@ -109,6 +116,7 @@ func (q Queue) compile() (engine.Queue, error) {
 	compiled := engine.Queue{
 		Name:               q.Name,
 		Slots:              q.Slots,
+		MaxHeld:            q.MaxHeld,
 		Pipelines:          map[string]*runner.Pipeline{},
 		Mapper:             compileMapper(q.Message),
 		ReplyShape:         compileReplyShape(q.Reply),

@@ -15,6 +15,10 @@ type Trace struct {
 	// StageStart is called before each try. The context it returns goes to the
 	// handler and to StageEnd.
 	StageStart func(context.Context, Event) context.Context
+	// Wrap runs each try, by calling try once, and returns what is to count as its outcome.
+	// [OutcomeOf] tells a failure from an outcome such as [Snooze]. The work of a
+	// try that failed is discarded, even if Wrap returns nil.
+	Wrap func(ctx context.Context, e Event, try func(context.Context) error) error
 	// StageEnd is called when the handler has returned. Err is set if the try failed.
 	StageEnd func(context.Context, Event)
 	// Emit is called with each follow-up of a try that succeeded, and may change it.
@@ -34,6 +38,8 @@ type Event struct {
 	Attempt int
 	// Meta holds the message's headers. Read only.
 	Meta map[string]any
+	// Undoing is set once the cast has begun to undo its stages.
+	Undoing bool
 
 	State    ledger.State  // for Commit and Committed
 	Duration time.Duration // of the try, for StageEnd
@@ -45,6 +51,11 @@ func (t Trace) forRunner() runner.Trace {
 	trace := runner.Trace{Commit: observer(t.Commit), Committed: observer(t.Committed), Ack: observer(t.Ack)}
 	if t.StageStart != nil {
 		trace.StageStart = func(ctx context.Context, e runner.Event) context.Context { return t.StageStart(ctx, Event(e)) }
+	}
+	if t.Wrap != nil {
+		trace.Wrap = func(ctx context.Context, e runner.Event, try func(context.Context) error) error {
+			return t.Wrap(ctx, Event(e), try)
+		}
 	}
 	if t.StageEnd != nil {
 		trace.StageEnd = func(ctx context.Context, e runner.Event) { t.StageEnd(ctx, Event(e)) }

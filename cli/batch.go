@@ -120,6 +120,7 @@ func (b *batch) parse(l line, n int) entry {
 	e.Queue, e.Method = cmp.Or(e.Queue, d.Queue), cmp.Or(e.Method, d.Method)
 	e.Key, e.Group = cmp.Or(e.Key, d.Key), cmp.Or(e.Group, d.Group)
 	e.Delay, e.Deadline = cmp.Or(e.Delay, d.Delay), cmp.Or(e.Deadline, d.Deadline)
+	e.Priority = cmp.Or(e.Priority, d.Priority)
 	if e.After == nil {
 		e.After = d.After
 	}

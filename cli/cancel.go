@@ -18,7 +18,8 @@ func cancelCommand(s servers) *cobra.Command {
 		Short: "Cancel casts by id or by group",
 		Long: `Cancel casts by id or by group. A waiting cast ends at once, a running one when
 its stage has stopped, and one that is still on the broker when it arrives.
-Dead letters are left for dead discard.`,
+Stages that have an undo are undone first, by a consumer. Dead letters are left
+for dead discard.`,
 		Example: `  consumer cancel --queue tips tip-17 tip-18
   consumer cancel --group stack-7`,
 		Args: func(_ *cobra.Command, ids []string) error {
@@ -36,8 +37,10 @@ Dead letters are left for dead discard.`,
 	}
 	c.Flags().StringVarP(&queue, "queue", "q", "", "the `name` of the queue that the ids belong to")
 	c.Flags().StringVar(&group, "group", "", "cancel this `group` on every queue, with those of its casts that arrive later")
+	undoing := skipUndoFlag(c)
 	p := newPrinter(c)
 	c.RunE = s.withLedger(func(ctx context.Context, l *ledger.Ledger, ids []string) error {
+		l = undoing(l)
 		if group != "" {
 			n, err := l.CancelGroup(ctx, group)
 			return p.report("cancelled", n, "cast", err)
@@ -45,6 +48,17 @@ Dead letters are left for dead discard.`,
 		return cancelIDs(ctx, l, p, queue, ids)
 	})
 	return c
+}
+
+// skipUndoFlag gives the command --skip-undo, and returns what applies that to a ledger.
+func skipUndoFlag(c *cobra.Command) func(*ledger.Ledger) *ledger.Ledger {
+	skip := c.Flags().Bool("skip-undo", false, "end the casts without undoing their stages")
+	return func(l *ledger.Ledger) *ledger.Ledger {
+		if *skip {
+			return l.WithoutUndo()
+		}
+		return l
+	}
 }
 
 func cancelIDs(ctx context.Context, l *ledger.Ledger, p *printer, queue string, ids []string) error {

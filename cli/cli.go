@@ -49,7 +49,7 @@ AMQP_URL names the broker, and DATABASE_URL the Postgres that holds the ledger.`
 	}
 	root.AddCommand(runCommand(s), checkCommand(s), migrateCommand(s), statusCommand(s), dashboardCommand(s),
 		showCommand(s), listCommand(s), deadCommand(s), cancelCommand(s),
-		retryCommand(s), pauseCommand(s), resumeCommand(s))
+		retryCommand(s), pauseCommand(s), resumeCommand(s), limitCommand(s))
 	return execute(root)
 }
 
@@ -63,7 +63,7 @@ func Publisher() int {
 		Example: `  publisher cast --queue tips --method tip.send '{"to": "ana", "amount": 5}'
   publisher cast --queue tips --file tips.jsonl`,
 	}
-	root.AddCommand(castCommand(s), callCommand(s))
+	root.AddCommand(castCommand(s), callCommand(s), signalCommand(s))
 	return execute(root)
 }
 

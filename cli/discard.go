@@ -15,13 +15,14 @@ import (
 
 func discardCommand(s servers) *cobra.Command {
 	var yes bool
+	var undoing func(*ledger.Ledger) *ledger.Ledger
 	discard := func(ctx context.Context, l *ledger.Ledger, p *printer, f ledger.Filter) (err error) {
 		if f.IDs == nil && !yes {
 			if f.IDs, err = confirmDiscard(ctx, l, f); err != nil {
 				return err
 			}
 		}
-		n, err := l.Discard(ctx, f)
+		n, err := undoing(l).Discard(ctx, f)
 		return p.report("discarded", n, "dead letter", err)
 	}
 	c := chosenLetters.bind(s, discard, &cobra.Command{
@@ -29,7 +30,10 @@ func discardCommand(s servers) *cobra.Command {
 		Short: "End dead letters as cancelled, and delete their data for good",
 		Long: `End dead letters as cancelled, and delete their data for good; dead export makes
 a copy. Casts that wait for them are cancelled too. Unless the letters are named
-by id, it asks first.`,
+by id, it asks first.
+
+Stages that have an undo are undone first, by a consumer. A letter that died in
+the middle of its undo ends at once, with the rest not undone.`,
 		Example: `  consumer dead discard --queue tips tip-17
   consumer dead discard --queue tips --cause 5d41402a`,
 		Args: func(c *cobra.Command, ids []string) error {
@@ -40,6 +44,7 @@ by id, it asks first.`,
 		},
 	})
 	c.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	undoing = skipUndoFlag(c)
 	return c
 }
 

@@ -40,6 +40,7 @@ func newMessageFlags(c *cobra.Command) *messageFlags {
 	flags.StringArrayVar(&m.After, "after", nil, "start once the cast with this `id` is done; may be repeated")
 	flags.Var(&durationValue{to: &m.Delay}, "delay", "start no sooner than this from now, such as 90s or 3d")
 	flags.Var(deadlineValue{&m.Deadline}, "deadline", "fail if unfinished by then: a duration from now, or an RFC 3339 time")
+	flags.IntVar(&m.Priority, "priority", 0, "from 0 to 9: a cast with a higher `number` goes first")
 	flags.StringVar(&m.meta, "meta", "", "headers, or for oslo the request context, as a `JSON` object or @FILE")
 	flags.BoolVar(&m.raw, "raw", false, "send the data as it is, even if it is not JSON")
 	flags.StringVar(&m.dialect, "dialect", "", "send in the wire format of this RPC `library`: oslo, to which --queue is the topic")

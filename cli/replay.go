@@ -50,9 +50,10 @@ it loses nothing: run it again for the rest.`,
 }
 
 func (r *replay) check(c *cobra.Command, ids []string) error {
-	switch usable := r.Rate >= 0.001 && r.Rate <= 1e9; { // NaN is neither
-	case c.Flags().Changed("rate") && !usable:
-		return fmt.Errorf("--rate is %v; it must be from 0.001 to a billion", r.Rate)
+	if err := checkRate(c, r.Rate); err != nil {
+		return err
+	}
+	switch {
 	case r.data != "" && len(ids) != 1:
 		return errors.New("--data replaces the data of one letter, so it takes exactly one id")
 	case r.raw && r.data == "":
@@ -70,6 +71,9 @@ func (r *replay) run(ctx context.Context, l *ledger.Ledger, p *printer, f ledger
 	}
 	if r.From != "" {
 		note("Warning: stages that run again repeat their SQL and follow-ups, with the latest data and their old idempotency keys.")
+	}
+	if err := r.warnAboutEndings(ctx, l, f); err != nil {
+		return err
 	}
 	if r.DryRun {
 		did, err := l.Replay(ctx, f, r.ReplayOptions)
@@ -98,6 +102,28 @@ func (r *replay) run(ctx context.Context, l *ledger.Ledger, p *printer, f ledger
 		note("A replayed letter is back in its queue, and may not have finished yet: see status.")
 	}
 	return skipped(f, did)
+}
+
+// warnAboutEndings tells of the letters whose replay may not do what the operator expects.
+func (r *replay) warnAboutEndings(ctx context.Context, l *ledger.Ledger, f ledger.Filter) error {
+	announced, undoing := 0, 0
+	for c, err := range l.List(ctx, f) {
+		switch {
+		case err != nil:
+			return err
+		case c.Undoing:
+			undoing++
+		case c.OnDeadSent:
+			announced++
+		}
+	}
+	if announced > 0 {
+		note("Warning: on_dead has already sent its follow-ups for %s. A replay does not take those back.", count(announced, "letter"))
+	}
+	if undoing > 0 {
+		note("The undo of %s has begun. A replay goes on undoing, and runs no stage.", count(undoing, "letter"))
+	}
+	return nil
 }
 
 // readData takes the edited data by the rules for a new cast's.

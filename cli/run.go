@@ -124,6 +124,7 @@ func configFlag(c *cobra.Command, own lateack.Config) func() (lateack.Config, er
 			return own, usageError{err}
 		}
 		own.Queues = slices.Concat(own.Queues, file.Queues)
+		own.Schedules = slices.Concat(own.Schedules, file.Schedules)
 		own.DrainTimeout = cmp.Or(file.DrainTimeout, own.DrainTimeout)
 		own.Lease = cmp.Or(file.Lease, own.Lease)
 		own.Retention = cmp.Or(file.Retention, own.Retention)

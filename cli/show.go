@@ -71,7 +71,11 @@ func printFields(p *printer, c ledger.Cast) {
 	field("queue", c.Queue)
 	field("method", c.Method)
 	field("state", string(c.State))
-	field("stage", c.Stage)
+	if c.Undoing {
+		field("undoing", c.Stage)
+	} else {
+		field("stage", c.Stage)
+	}
 	if c.Attempt > 0 {
 		field("failures", fmt.Sprint(c.Attempt))
 	}
@@ -80,6 +84,9 @@ func printFields(p *printer, c ledger.Cast) {
 	field("reused id", c.ReusedID)
 	field("key", c.Key)
 	field("group", c.Group)
+	if c.Priority > 0 {
+		field("priority", fmt.Sprint(c.Priority))
+	}
 	field("parent", c.Parent)
 	field("after", strings.Join(c.After, ", "))
 	field("created", timestamp(c.CreatedAt))

@@ -21,6 +21,8 @@ type queueStatus struct {
 	Ready *int `json:"ready"`
 	// OldestWait is when the longest current wait of a queued, held or retrying cast began.
 	OldestWait time.Time `json:"oldest_wait,omitzero"`
+	// Schedules is those that cast to the queue.
+	Schedules []ledger.ScheduleStatus `json:"schedules,omitempty"`
 }
 
 func oldestWait(counts []ledger.Count) (oldest time.Time) {
@@ -37,7 +39,8 @@ func statusCommand(s servers) *cobra.Command {
 		Use:   "status",
 		Short: "Count each queue's casts, on the broker and in the ledger",
 		Long: `Count each queue's casts that have not ended: those ready on the broker, and
-those in the ledger by state and stage. List the live consumers and their slots.
+those in the ledger by state and stage. List the live consumers and their slots,
+the limits and the schedules.
 
 If the broker is away, status prints the ledger's figures and exits 1.`,
 		Example: `  consumer status
@@ -68,6 +71,8 @@ If the broker is away, status prints the ledger's figures and exits 1.`,
 		if err = s.countReady(ctx, queues); err == nil && unserved && queues[0].Ready == nil {
 			return fmt.Errorf("neither the broker nor the ledger has a queue named %q", *only)
 		}
+		limits, limitsErr := l.Limits(ctx)
+		err = cmp.Or(err, limitsErr, addSchedules(ctx, l, queues))
 		if p.json {
 			for _, q := range queues {
 				p.encode(q)
@@ -76,6 +81,11 @@ If the broker is away, status prints the ledger's figures and exits 1.`,
 			printQueues(p, queues)
 			printStages(p, queues)
 			printConsumers(p, queues)
+			if len(limits) > 0 {
+				p.row()
+				printLimits(p, limits)
+			}
+			printSchedules(p, queues)
 			printWarnings(p, queues)
 		}
 		return cmp.Or(p.flush(), err)

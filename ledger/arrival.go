@@ -170,7 +170,7 @@ func (r *castRow) unfinishedColumns() []any {
 		&r.token, &r.ours, &r.conflict, (*string)(&r.state), &r.dueIn,
 		&m.ID, &m.Method, &m.Key, &m.Group, &m.Parent, &m.Body, &m.Envelope,
 		&at.Stage, &at.Attempt, &at.Visit, &at.Crashes, &at.Mourned, &at.Progress, &at.Error,
-		&at.Committed, &at.Amendments, &at.Ending, &r.recordedAt, &r.startedUnder,
+		&at.Committed, &at.Amendments, &at.Ending, &at.Uncertain, &r.recordedAt, &r.startedUnder,
 		&r.data, &r.outputs, &r.result,
 		&r.callers, &r.cancel, &r.seq, &r.joined, &r.hasKey,
 	}
@@ -208,6 +208,9 @@ func (c *Claim) load(r *castRow) {
 	c.HasKey = r.hasKey
 	c.seq = r.seq
 	c.joined = r.joined
+	if c.Ending != "" {
+		c.beginEnding()
+	}
 }
 
 // queueFirstClaims adds claim_new or claim_expected, which take the same arguments.

@@ -1,10 +1,13 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // Message is a cast as it arrived.
@@ -68,6 +71,8 @@ type Position struct {
 	// Ending is the consumer's record of how the cast is to end, if that has been
 	// decided but something must be done first. Only a replay from a chosen stage clears it.
 	Ending string
+	// Uncertain reports that a try of the stage may have had an effect, although none has been committed.
+	Uncertain bool
 	// Expired reports that the cast has failed because its deadline passed.
 	Expired bool
 }
@@ -85,6 +90,8 @@ type Claim struct {
 	// Cancel is why the cast is to be cancelled, if it is.
 	Cancel string
 	HasKey bool
+	// Priority orders the cast in the lines that it joins. It is for the engine to set.
+	Priority int
 	// StartedUnder is the stages, by their oldest names, that the cast's pipeline
 	// had when it started. It is nil if that is not known. Read only.
 	StartedUnder []string
@@ -94,9 +101,10 @@ type Claim struct {
 	session *Session
 	token   int64
 	seq     int32
-	joined  bool // its predecessors have all ended
-	givenUp bool // the cast has ended or waits, so nothing more may be written
-	refused bool // Postgres would not take its latest transition
+	joined  bool     // its predecessors have all ended
+	givenUp bool     // the cast has ended or waits, so nothing more may be written
+	permits []string // the lines of the limits that its try has started under
+	refused bool     // Postgres would not take its latest transition
 	lastOp  *op
 	// freeReruns counts the current stage's interrupted transactions that no outage explains.
 	freeReruns int
@@ -106,6 +114,7 @@ type Claim struct {
 	interrupted   error
 	stopWork      context.CancelCauseFunc
 	needsPostgres bool
+	isEnding      bool // so a cancel has no effect
 }
 
 // Unclaimed is the error of a claim that was not granted. It says how things stand.
@@ -181,11 +190,45 @@ func (c *Claim) Interrupted() error {
 func (c *Claim) interrupt(cause error) {
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
+	if c.isEnding && errors.Is(cause, ErrCancelled) { // the heartbeat read it before the undo began
+		return
+	}
 	c.interrupted = cause
 	if c.stopWork != nil && c.granted {
 		c.stopWork(cause)
 	}
 }
+
+// beginEnding lets the tries of an undo run, although the cast has been cancelled.
+func (c *Claim) beginEnding() {
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	c.isEnding = true
+	if errors.Is(c.interrupted, ErrCancelled) {
+		c.interrupted = nil
+	}
+}
+
+// CancelOrder is how a cast is to be cancelled.
+type CancelOrder struct {
+	Reason string
+	// SkipUndo is set if whoever asked wants nothing undone.
+	SkipUndo bool
+	// MayNeedUndo is set if it may have something to undo, by the pipelines of the consumer that started last.
+	MayNeedUndo bool
+}
+
+// ReadCancel returns how the cast is to be cancelled.
+func (c *Claim) ReadCancel(ctx context.Context) (order CancelOrder, err error) {
+	err = c.session.persistBatch(ctx, func(b *pgx.Batch) {
+		scanInto(b.Queue(sql("read_cancel"), c.Queue, c.ID), &order.Reason, &order.SkipUndo, &order.MayNeedUndo)
+	})
+	order.Reason = cmp.Or(order.Reason, c.Cancel)
+	return order, err
+}
+
+// Joined reports whether the cast's predecessors have all ended.
+func (c *Claim) Joined() bool { return c.joined }
 
 // stopWaitingForPostgres ends a claim in flight or a transactional try, which may be made again later.
 func (c *Claim) stopWaitingForPostgres() {

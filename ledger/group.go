@@ -20,6 +20,7 @@ const (
 	opWait
 	opEnd
 	opTakeKey
+	opTakePermits
 	opKinds // how many there are
 )
 
@@ -41,8 +42,11 @@ type op struct {
 	entry      string // for the history
 	// key is the one that opTakeKey asks for, or that a transition gives up.
 	key string
-	// keyWait, if positive, is how long opTakeKey may leave the cast held.
-	keyWait time.Duration
+	// lines is those of the limits that opTakePermits asks, or whose permits a transition gives back.
+	lines []string
+	// patience, if positive, is how long asking may leave the cast held, and inSlot how long it may wait for a rate unheld.
+	patience, inSlot time.Duration
+	priority         int32
 
 	done      chan error
 	abandoned bool   // its slot has stopped waiting for done
@@ -53,7 +57,9 @@ type op struct {
 type answer struct {
 	applied    bool
 	cancel     string
-	gotKey     bool
+	goesOn     bool          // it has its key or its permits
+	wait       time.Duration // before it may use the permits
+	heldIn     string        // the line, if it has not got them
 	row        *castRow
 	recordedAt time.Time // of a new cast
 }
@@ -103,12 +109,14 @@ func (s *Session) queueGroup(b *pgx.Batch, ops []*op) *group {
 	g.queueKnownClaims(byKind[opClaimKnown])
 	g.queueFindEndings(slices.Concat(byKind[opClaimNew], byKind[opClaimExpected], byKind[opClaimKnown]))
 
+	g.queueReturnPermits(ops)
 	g.queueSends(ops)
 	g.queueAdvances(byKind[opAdvance])
 	g.queueWaits(byKind[opWait])
 	g.queueEndings(byKind[opEnd])
 	g.queueCallersCauses(ops)
 	g.queueTakeKeys(byKind[opTakeKey])
+	g.queueTakePermits(byKind[opTakePermits])
 
 	g.queueResumableClaims(byKind[opClaimResumable])
 	g.queueCount(ops)
@@ -131,6 +139,7 @@ func (g *group) queueLocks(ops []*op) {
 	if len(keyed) > 0 {
 		g.batch.Queue(sql("lock_keys"), column(keyed, opQueue), column(keyed, opKey))
 	}
+	g.queueLockAllowances(ops)
 }
 
 // mayClaimGrouped reports whether an op may claim a cast that has a Message.Group.
@@ -150,7 +159,7 @@ func (g *group) queueCount(ops []*op) {
 	var queues []string
 	for _, o := range ops {
 		freesKey := o.key != "" && o.kind != opTakeKey
-		if (freesKey || o.kind == opClaimResumable) && !slices.Contains(queues, o.cast.Queue) {
+		if (freesKey || len(o.lines) > 0 || o.kind == opClaimResumable) && !slices.Contains(queues, o.cast.Queue) {
 			queues = append(queues, o.cast.Queue)
 		}
 	}
@@ -182,8 +191,9 @@ func (g *group) queueFenced(statement string, args ...any) {
 	})
 }
 
-func opQueue(o *op) string { return o.cast.Queue }
-func opID(o *op) string    { return o.cast.ID }
-func opKey(o *op) string   { return o.key }
-func opToken(o *op) int64  { return o.token }
-func opSeq(o *op) int32    { return o.seq }
+func opQueue(o *op) string   { return o.cast.Queue }
+func opID(o *op) string      { return o.cast.ID }
+func opKey(o *op) string     { return o.key }
+func opToken(o *op) int64    { return o.token }
+func opPriority(o *op) int32 { return o.priority }
+func opSeq(o *op) int32      { return o.seq }

@@ -22,12 +22,13 @@ var ErrUnmet = errors.New("it cannot start")
 func (c *Claim) TakeKey(ctx context.Context, key string, patience time.Duration) error {
 	o := c.nextOp(opTakeKey)
 	o.key = key
-	o.keyWait = patience
+	o.patience = patience
+	o.priority = int32(c.Priority)
 	if err := c.writeFenced(ctx, o); err != nil {
 		return err
 	}
 	c.seq++
-	if !o.answer.gotKey {
+	if !o.answer.goesOn {
 		c.givenUp = true
 		return ErrHeld
 	}
@@ -42,12 +43,13 @@ func (g *group) queueTakeKeys(ops []*op) {
 	}
 	query := g.batch.Queue(sql("take_key"),
 		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opSeq), column(ops, opKey),
-		column(ops, func(o *op) time.Duration { return o.keyWait }))
+		column(ops, func(o *op) time.Duration { return o.patience }),
+		sparse(ops, opPriority))
 	var token int64
 	var gotKey *bool // nil if the fence refused
 	forEachRow(query, []any{&token, &gotKey}, func() {
 		if gotKey != nil {
-			g.byToken[token].answer = answer{applied: true, gotKey: *gotKey}
+			g.byToken[token].answer = answer{applied: true, goesOn: *gotKey}
 		}
 	})
 }
@@ -100,16 +102,23 @@ func (c *Claim) applyJoinVerdict(verdict, detail string) error {
 	case "met":
 		c.joined = true
 		return nil
+	case "cycle":
+		return fmt.Errorf("%w: its predecessors form a cycle", ErrUnmet)
+	case "missing":
+		return fmt.Errorf("%w: its predecessor %s never came", ErrUnmet, detail)
+	}
+	return c.applyStop(verdict, detail)
+}
+
+// applyStop acts on a verdict that lets the cast go no further.
+func (c *Claim) applyStop(verdict, detail string) error {
+	switch verdict {
 	case "held":
 		c.givenUp = true
 		return ErrHeld
 	case "cancelled":
 		c.Cancel = detail
 		return ErrCancelled
-	case "cycle":
-		return fmt.Errorf("%w: its predecessors form a cycle", ErrUnmet)
-	case "missing":
-		return fmt.Errorf("%w: its predecessor %s never came", ErrUnmet, detail)
 	}
 	return ErrLost
 }

@@ -28,6 +28,10 @@ type Cast struct {
 	Parent  string `json:"parent,omitempty"`
 	// WaitingFor says in words what keeps a cast that has not ended from running.
 	WaitingFor string `json:"waiting_for,omitempty"`
+	// Undoing is set once the cast has begun to undo its stages. Stage is then the one being undone.
+	Undoing bool `json:"undoing,omitempty"`
+	// OnDeadSent reports that the follow-ups of an unfinished cast's OnDead have gone out.
+	OnDeadSent bool `json:"on_dead_sent,omitempty"`
 	// ReusedID is set on a dead letter whose message had the id of another cast.
 	ReusedID  string    `json:"reused_id,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
@@ -98,7 +102,7 @@ func scanCast(rows pgx.Rows) (Cast, error) {
 		envelope              *string
 	)
 	err := rows.Scan(&c.Queue, &c.ID, &c.Method, &c.State, &c.Stage, &c.Attempt, &c.Error,
-		&c.Key, &c.Group, &c.Parent, &c.ReusedID, &c.CreatedAt, &c.UpdatedAt, &due, &c.WaitingFor,
+		&c.Key, &c.Group, &c.Parent, &c.ReusedID, &c.CreatedAt, &c.UpdatedAt, &due, &c.Undoing, &c.OnDeadSent, &c.WaitingFor,
 		&history, &data, &c.Body, &outputs, &result, &envelope)
 	if err != nil {
 		return c, err

@@ -24,7 +24,7 @@ type State string
 // The states. The last three are endings.
 const (
 	Queued    State = "queued"   // waits for a slot, or for its start time
-	Held      State = "held"     // waits for its key or its predecessors
+	Held      State = "held"     // waits for its key, its predecessors, a limit or a signal
 	Running   State = "running"  // claimed by a consumer
 	Retrying  State = "retrying" // waits for its next try
 	Dead      State = "dead"     // a dead letter: waits for an operator
@@ -37,7 +37,10 @@ const (
 func (s State) Ended() bool { return s == Done || s == Failed || s == Cancelled }
 
 // Ledger is a connection pool to the ledger's database. It is safe for concurrent use.
-type Ledger struct{ pool *pgxpool.Pool }
+type Ledger struct {
+	pool      *pgxpool.Pool
+	skipsUndo bool
+}
 
 // Open returns the ledger at a Postgres URL. It connects on first use.
 func Open(url string) (*Ledger, error) { return OpenWith(Database{URL: url}) }
@@ -58,7 +61,7 @@ func OpenWith(db Database) (*Ledger, error) {
 		return refuseNewerSchema(ctx, conn)
 	}
 	pool, err := newPool(cfg, "lateack", 4)
-	return &Ledger{pool}, err
+	return &Ledger{pool: pool}, err
 }
 
 // Close closes the connections.

@@ -11,25 +11,56 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// Discard ends the matching dead letters as cancelled, and returns how many.
-// Their data is gone for good.
+// WithoutUndo returns the same ledger, on which Discard, Cancel and CancelGroup undo nothing.
+// They also end a cast that is waiting in the middle of an undo.
+func (l *Ledger) WithoutUndo() *Ledger { return &Ledger{pool: l.pool, skipsUndo: true} }
+
+// Discard ends the matching dead letters as cancelled, and returns how many. Their data is gone
+// for good. One that has something to undo ends when a consumer has done that. One that died
+// in the middle of an undo ends at once, with the rest not undone.
 func (l *Ledger) Discard(ctx context.Context, f Filter) (int, error) {
 	f.State = Dead
 	return l.changeMatching(ctx, f, func(b *countingBatch, queues, ids []string) {
-		b.count(sql("end_unclaimed"), queues, ids, []State{Dead}, "discarded", nil)
+		if !l.skipsUndo {
+			b.count(sql("wake_to_undo"), queues, ids, []State{Dead}, "discarded")
+		}
+		b.count(sql("end_unclaimed"), queues, ids, []State{Dead}, "discarded", nil, false)
 	})
 }
 
 // Retry ends the backoff of the matching retrying casts, and returns how many.
 func (l *Ledger) Retry(ctx context.Context, f Filter) (int, error) {
+	return l.RetryAtRate(ctx, f, 0)
+}
+
+// RetryAtRate is Retry, but spreads the tries evenly from now on, oldest first, at so many a second.
+// That replaces their backoffs, so one may come later than it would have. It does not wait for them.
+func (l *Ledger) RetryAtRate(ctx context.Context, f Filter, rate float64) (int, error) {
 	f.State = Retrying
-	return l.changeMatching(ctx, f, func(b *countingBatch, queues, ids []string) {
-		b.count(sql("retry"), queues, ids)
+	casts, err := l.find(ctx, f)
+	if err != nil {
+		return 0, err
+	}
+	const longest = 1e9 // seconds, which a Duration can hold
+	began := time.Now()
+	turns := map[ref]time.Time{}
+	for i, cast := range casts {
+		turns[cast] = began
+		if rate > 0 {
+			turns[cast] = began.Add(time.Duration(min(float64(i)/rate, longest) * float64(time.Second)))
+		}
+	}
+	return l.change(ctx, casts, func(b *countingBatch, queues, ids []string) {
+		waits := make([]time.Duration, len(ids))
+		for i := range ids {
+			waits[i] = max(time.Until(turns[ref{queues[i], ids[i]}]), 0)
+		}
+		b.count(sql("retry"), queues, ids, waits)
 	})
 }
 
 // Cancel cancels casts of a queue by id, and returns how many had not ended.
-// A waiting cast ends at once. A running one has its context cancelled, and ends
+// A waiting cast ends at once, unless a consumer has first to undo its stages. A running one has its context cancelled, and ends
 // when its handler returns, unless that was its last stage and it succeeded. An
 // id that the ledger has not seen counts too: it is cancelled when it arrives,
 // within the retention period. Dead letters are left for Discard.
@@ -41,8 +72,8 @@ func (l *Ledger) Cancel(ctx context.Context, queue string, ids ...string) (int, 
 	casts := column(distinct, func(id string) ref { return ref{Queue: queue, ID: id} })
 	return l.change(ctx, casts, func(b *countingBatch, queues, ids []string) {
 		b.batch.Queue(sql("expect_unseen"), queue, ids)
-		b.count(sql("end_unclaimed"), queues, ids, []State{expected}, Cancelled, "cancelled before it arrived")
-		queueCancel(b, queues, ids, "cancelled by request")
+		b.count(sql("end_unclaimed"), queues, ids, []State{expected}, Cancelled, "cancelled before it arrived", false)
+		l.queueCancel(b, queues, ids, "cancelled by request")
 	})
 }
 
@@ -64,14 +95,18 @@ func (l *Ledger) CancelGroup(ctx context.Context, group string) (int, error) {
 		return 0, err
 	}
 	return l.change(ctx, casts, func(b *countingBatch, queues, ids []string) {
-		queueCancel(b, queues, ids, "its group was cancelled")
+		l.queueCancel(b, queues, ids, "its group was cancelled")
 	})
 }
 
 // queueCancel ends the casts that wait, and tells the owners of those that run.
-func queueCancel(b *countingBatch, queues, ids []string, reason string) {
-	b.count(sql("mark_cancelled"), queues, ids, reason)
-	b.batch.Queue(sql("end_unclaimed"), queues, ids, []State{Queued, Held, Retrying}, Cancelled, reason)
+func (l *Ledger) queueCancel(b *countingBatch, queues, ids []string, reason string) {
+	waiting := []State{Queued, Held, Retrying}
+	b.count(sql("mark_cancelled"), queues, ids, reason, l.skipsUndo)
+	if !l.skipsUndo {
+		b.batch.Queue(sql("wake_to_undo"), queues, ids, waiting, "woken")
+	}
+	b.batch.Queue(sql("end_unclaimed"), queues, ids, waiting, Cancelled, reason, !l.skipsUndo)
 	b.batch.Queue(sql("announce_orders"))
 }
 

@@ -30,6 +30,7 @@ type SessionConfig struct {
 	Dial   pgconn.DialFunc
 	Lease  time.Duration
 	Queues map[string]Served
+	Limits []Limit
 	Logger *zap.Logger
 	// Broker tells this consumer's broker from others that share the ledger, and has no
 	// password in it. VirtualHost is the part of that which all consumers of a queue must share.
@@ -53,6 +54,8 @@ type Served struct {
 	// StageNames is Pipelines with all the names of each stage, oldest first. A new
 	// cast records the oldest, and has them as Claim.StartedUnder from then on.
 	StageNames map[string][][]string
+	// Undoes lists the methods that have a stage with an undo.
+	Undoes []string
 }
 
 // Session is one consumer process's presence in the ledger: its heartbeat, its
@@ -173,7 +176,7 @@ func (s *Session) register(ctx context.Context) error {
 	}
 	ctx, cancel = context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	applied, err := (&Ledger{s.chores}).Migrate(ctx)
+	applied, err := (&Ledger{pool: s.chores}).Migrate(ctx)
 	if err != nil {
 		return err
 	}
@@ -187,7 +190,7 @@ func (s *Session) register(ctx context.Context) error {
 		return err
 	}
 	for name, q := range s.cfg.Queues {
-		if _, err := s.chores.Exec(ctx, sql("register_queue"), name, q.Home, q.Pipelines, s.cfg.Broker); err != nil {
+		if _, err := s.chores.Exec(ctx, sql("register_queue"), name, q.Home, q.Pipelines, s.cfg.Broker, q.Undoes); err != nil {
 			return err
 		}
 	}
@@ -196,7 +199,7 @@ func (s *Session) register(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return s.registerLimits(ctx)
 }
 
 func (s *Session) openPools() (err error) {

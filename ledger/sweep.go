@@ -129,6 +129,8 @@ func (s *Session) Prune(ctx context.Context, queue string, retention time.Durati
 		b.Queue(sql("lock_joins"), queue)
 		scanInto(b.Queue(sql("prune_ended"), queue, retention, pruneBatch), &more)
 		b.Queue(sql("prune_expected"), queue, retention, pruneBatch)
+		b.Queue(sql("prune_signals"), queue, retention)
+		b.Queue(sql("prune_schedules"), retention)
 		b.Queue(sql("prune_activity"))
 		b.Queue(sql("prune_deaths"))
 		b.Queue(sql("prune_cancelled_groups"), retention)

@@ -121,7 +121,7 @@ func (t *txTry) commit(ctx context.Context, tx pgx.Tx) error {
 	// pgx prepares a batch's new statements before it runs any, and preparing needs
 	// rights too. So until this connection has them, the role is changed beforehand.
 	notes := tx.Conn().PgConn().CustomData()
-	statements := fmt.Sprint("lateack prepared ", t.op.kind, t.op.key != "", len(t.op.transition.Sends) > 0)
+	statements := fmt.Sprint("lateack prepared ", t.op.kind, t.op.key != "", len(t.op.lines) > 0, len(t.op.transition.Sends) > 0)
 	prepared := notes[statements] != nil && notes[forgetsStatements] == nil
 	if prepared {
 		b.Queue(sql("use_ledger_role"))

@@ -27,6 +27,8 @@ type Transition struct {
 	// CallersCause, if set, is what the callers of a failed or dead cast are told in
 	// place of Error. It is kept only until the reply has been published.
 	CallersCause string
+	// Try is what the transition tells the breakers of its try's limits.
+	Try TryReport
 	// Event and Detail go into the history, under the stage that the cast was at.
 	// The default event is the state.
 	Event, Detail string
@@ -59,6 +61,9 @@ func (c *Claim) transitionOp(t *Transition) *op {
 	if c.HasKey && (kind == opEnd || kind == opWait && (t.FreeKey || t.State == Dead)) {
 		o.key = c.Key
 	}
+	if !t.Try.GoesOn {
+		o.lines = c.permits
+	}
 	o.size = len(t.Data) + len(t.Outputs) + len(t.Result) + len(t.CallersCause)
 	for _, send := range t.Sends {
 		o.size += len(send.Body) + len(send.Envelope)
@@ -74,6 +79,12 @@ func (c *Claim) applyTransition(o *op) {
 	c.givenUp = t.State != Running
 	c.Cancel = o.answer.cancel
 	c.Position = t.Position
+	if !t.Try.GoesOn {
+		c.permits = nil
+	}
+	if t.Ending != "" {
+		c.beginEnding()
+	}
 	if t.Resumable {
 		c.session.resumable[c.Queue].oneIn(t.Wait)
 	}
@@ -116,7 +127,7 @@ func (c *Claim) readBack(ctx context.Context, o *op) error {
 	case token != o.token:
 		return ErrLost
 	case seq == o.seq+1:
-		o.answer = answer{applied: true, cancel: cancel, gotKey: running}
+		o.answer = answer{applied: true, cancel: cancel, goesOn: running}
 		return nil
 	case seq != o.seq || !running:
 		// A replica was promoted that lacks our latest commits. The cast goes on from what it has.
@@ -151,7 +162,8 @@ func positionArgs(ops []*op) []any {
 		sparse(ops, func(o *op) string { return o.transition.Amendments }),
 		sparseBytes(ops, func(o *op) []byte { return o.transition.Data }),
 		sparseBytes(ops, func(o *op) []byte { return o.transition.Outputs }),
-		sparse(ops, func(o *op) string { return o.transition.Ending }))
+		sparse(ops, func(o *op) string { return o.transition.Ending }),
+		sparse(ops, func(o *op) bool { return o.transition.Uncertain }))
 }
 
 func (g *group) queueAdvances(ops []*op) {

@@ -56,6 +56,8 @@ create table lateack.unfinished (
     linked     boolean not null default false, -- it has been in a line or a join
     resumable  boolean not null default false, -- once due, a free slot takes it from here, with no message
     mourned    boolean not null default false, -- its on-dead follow-ups have been sent
+    uncertain  boolean not null default false, -- a try of its stage may have had an effect
+    skip_undo  boolean not null default false, -- whoever cancelled it wants nothing undone
     owner      bigint,                    -- the consumer that has claimed it; null unless it is running
     token      bigint not null default 0, -- token and seq are the fence
     seq        int not null default 0,
@@ -124,15 +126,76 @@ create table lateack.places (
     arrival  bigint not null default nextval('lateack.tickets'),
     priority smallint not null default 0,
     granted  boolean not null,
+    started  boolean not null default false, -- at a limit: its try has begun
+    is_probe boolean not null default false, -- and began while the breaker was open
     id       text collate "C" not null,
     queue    text collate "C" not null,
-    purpose  text collate "C" not null, -- key
+    purpose  text collate "C" not null, -- key, or the word limit and a limit's name
     line     text collate "C" not null,
     primary key (id, queue, purpose)
 ) with (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = off);
 
 create unique index places_key_holder on lateack.places (line) where granted and purpose = 'key';
 create index places_waiting on lateack.places (line, priority desc, arrival) where not granted;
+
+create index places_held_at_limits on lateack.places (queue, purpose) where not granted and purpose <> 'key';
+create index places_unused_grants on lateack.places (queue) where granted and not started and purpose <> 'key';
+
+-- Each limit, as the consumer that started last has it.
+create table lateack.limits (
+    name        text collate "C" primary key,
+    spacing     interval, -- between starts; null for no rate
+    burst       int not null,
+    concurrency int,
+    failures    int,      -- that open its breaker; null for none
+    open_for    interval,
+    is_divided  boolean not null, -- each value has its own allowance
+    paused      boolean not null default false
+);
+
+-- How a limit stands for one value. Its row is the lock of its line. One that says nothing is pruned.
+create table lateack.allowances (
+    next_at    timestamptz, -- when the rate will have recovered from the starts so far
+    open_until timestamptz, -- null unless the breaker is open; it is then the earliest time for a probe
+    failed_at  timestamptz,
+    waiting    int not null default 0, -- these three count its places
+    granted    int not null default 0,
+    started    int not null default 0,
+    failures   int not null default 0, -- in a row
+    width      int, -- how many tries the breaker allows at once; null while it is closed
+    line       text collate "C" primary key,
+    name       text collate "C" not null,
+    cause      text -- of the latest failure
+) with (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = off);
+
+create index allowances_by_limit on lateack.allowances (name);
+
+-- Where a signal and the cast that waits for it meet. Whichever comes first makes the row.
+create table lateack.signals (
+    sent_at    timestamptz, -- null until it has come
+    checked_at timestamptz default now(), -- when its cast was last known to be unfinished; never null
+    awaited    boolean not null default false,
+    id         text collate "C" not null,
+    queue      text collate "C" not null,
+    name       text collate "C" not null,
+    data       bytea,
+    primary key (id, queue, name)
+);
+
+create index signals_by_age on lateack.signals (queue, checked_at) where checked_at is not null;
+
+create table lateack.schedules (
+    name       text collate "C" primary key,
+    definition text not null, -- its times, in words
+    queue      text collate "C" not null,
+    method     text not null,
+    passed     timestamptz not null, -- no tick up to this will be cast
+    last_tick  timestamptz, -- the latest that was cast
+    last_id    text collate "C",
+    skipped    timestamptz, -- the latest that was skipped, since the one before was unfinished
+    next_tick  timestamptz,
+    seen_at    timestamptz not null default now() -- by a consumer that has this definition
+);
 
 -- Each list of stages that a cast has started under, by their oldest names.
 create table lateack.stage_lists (
@@ -162,6 +225,7 @@ alter table lateack.outbox
     add column origin text collate "C"; -- a queue of the consumer that emitted it, if one did
 alter table lateack.queues
     add column broker text,              -- where its latest consumer found it
+    add column undoes text[] not null default '{}', -- the methods that have a stage with an undo
     add column pruned_until timestamptz; -- casts that ended before this may have been forgotten
 
 -- Ended casts, wherever they are. Until format 1's have all been moved, that is two tables.
@@ -178,12 +242,12 @@ from lateack.format_1_endings;
 create view lateack.all_casts as
 select false as ended, id, queue, state, method, stage, attempt, visit, key, grp, parent, digest, reused_id, callers, error,
     created_at, updated_at, null::timestamptz as ended_at, false as expired, result, history,
-    due_at, owner, pending, crashes, cause, cancel, ending, body, envelope, data, outputs
+    due_at, owner, pending, crashes, mourned, cause, cancel, ending, body, envelope, data, outputs
 from lateack.unfinished
 union all
 select true, id, queue, state, method, stage, attempt, visit, key, grp, parent, digest, reused_id, callers, error,
     created_at, ended_at, ended_at, expired, result, history,
-    null::timestamptz, null::bigint, null::int, null::int, null::text, null::text, null::text,
+    null::timestamptz, null::bigint, null::int, null::int, false, null::text, null::text, null::text,
     null::bytea, null::text, null::bytea, null::bytea
 from lateack.endings;
 
@@ -239,14 +303,14 @@ begin
 end $$;
 
 -- Gives a cast a place in a line, unless it has one, and returns whether that is granted.
-create function lateack.ask(q text, cast_id text, the_purpose text, the_line text) returns boolean
+create function lateack.ask(q text, cast_id text, the_purpose text, the_line text, the_priority int) returns boolean
 language plpgsql set enable_seqscan = off as $$
 declare
     is_granted boolean;
 begin
     perform lateack.lock_line(the_line);
-    insert into lateack.places as p (id, queue, purpose, line, granted)
-    values (cast_id, q, the_purpose, the_line, lateack.has_room(the_line))
+    insert into lateack.places as p (id, queue, purpose, line, priority, granted)
+    values (cast_id, q, the_purpose, the_line, the_priority, lateack.has_room(the_line))
     on conflict (id, queue, purpose) do update set granted = p.granted
     returning granted into is_granted;
     return is_granted;
@@ -280,11 +344,12 @@ begin
     return null;
 end $$;
 
-create trigger serve_line after delete on lateack.places for each row when (old.granted) execute function lateack.serve_line();
+create trigger serve_line after delete on lateack.places for each row
+when (old.granted and old.purpose = 'key') execute function lateack.serve_line();
 
 -- Gives a claimed cast its key, or else holds it in the key's line, until due at the latest.
 -- Returns null if the fence refuses.
-create or replace function lateack.take_key(q text, cast_id text, k text, tok bigint, sq int, due timestamptz) returns boolean
+create function lateack.take_key(q text, cast_id text, k text, tok bigint, sq int, due timestamptz, priority int) returns boolean
 language plpgsql set enable_seqscan = off as $$
 begin
     update lateack.unfinished set seq = seq + 1, key = k, linked = true, updated_at = now()
@@ -292,12 +357,18 @@ begin
     if not found then
         return null;
     end if;
-    if lateack.ask(q, cast_id, 'key', lateack.key_line(q, k)) then
+    if lateack.ask(q, cast_id, 'key', lateack.key_line(q, k), priority) then
         return true;
     end if;
+    -- If a deploy has given it a key, it may have a permit that the key's holder is waiting for.
+    delete from lateack.places where id = cast_id and queue = q and purpose is distinct from 'key';
     perform lateack.hold(q, cast_id, due, 'for its key');
     return false;
 end $$;
+
+-- For a consumer of format 1 that is draining.
+create or replace function lateack.take_key(q text, cast_id text, k text, tok bigint, sq int, due timestamptz) returns boolean
+language sql as $$ select lateack.take_key(q, cast_id, k, tok, sq, due, 0) $$;
 
 -- Ends a claim, and leaves the cast waiting in the ledger until it is woken or due comes.
 create function lateack.hold(q text, cast_id text, due timestamptz, reason text) returns void
@@ -306,6 +377,312 @@ begin
     update lateack.unfinished set state = 'held', owner = null, due_at = due, resumable = due is not null, updated_at = now(),
         history = lateack.noted(history, lateack.entry('held', attempt, stage, reason))
     where id = cast_id and queue = q;
+end $$;
+
+
+-- LIMITS
+--
+-- Before a try, a cast gets a grant from each of its stage's limits, one after the other in an
+-- order that all casts share, so that none can wait for another in a circle. It keeps those
+-- that it has while it waits for the next. With them all, it starts, and only that uses up a rate.
+-- Its next transition gives them back.
+
+-- How many more casts of a line can be granted. A rate's grants are only turns to start soon.
+-- There are enough of them for a quarter of a second, so that casts can be resumed in time.
+create function lateack.room(a lateack.allowances, l lateack.limits) returns int language sql immutable as $$
+    select case when l.paused then 0 else least(
+        l.concurrency - a.granted,
+        case when l.failures is not null then a.width - a.granted end,
+        case when l.spacing is not null then
+            greatest(2, l.burst, ceil(0.25 / date_part('epoch', l.spacing))::int) - (a.granted - a.started) end,
+        1000000) end
+$$;
+
+-- The earliest start for a cast that has so many others ahead of it, or null for any time.
+create function lateack.earliest_start(a lateack.allowances, l lateack.limits, ahead int) returns timestamptz language sql stable as $$
+    select greatest(case when l.failures is not null then a.open_until end, a.next_at + l.spacing * (ahead + 1 - l.burst))
+$$;
+
+-- How long before its start a cast is resumed. It waits for the rest in its slot.
+create function lateack.lead_time() returns interval language sql immutable as $$ select interval '100 ms' $$;
+
+-- Grants the head of a limit's line for as long as there is room, and wakes each in time for its start.
+create function lateack.serve_allowance(the_line text) returns void language plpgsql set enable_seqscan = off as $$
+declare
+    a      lateack.allowances;
+    l      lateack.limits;
+    head   lateack.places;
+    due    timestamptz;
+    grants int := 0;
+begin
+    select * into a from lateack.allowances where line = the_line for update;
+    select * into l from lateack.limits where name = a.name;
+    while a.waiting > 0 and lateack.room(a, l) > 0 and grants < 1000 loop -- the sweep goes on from there
+        select * into head from lateack.places where line = the_line and not granted order by priority desc, arrival limit 1;
+        exit when not found;
+        -- Whoever has its row, as to cancel it, may be waiting for our line. The sweep comes back.
+        perform from lateack.unfinished where id = head.id and queue = head.queue for update skip locked;
+        exit when not found;
+        update lateack.places set granted = true where id = head.id and queue = head.queue and purpose = head.purpose;
+        due := lateack.earliest_start(a, l, a.granted - a.started) - lateack.lead_time();
+        if due > clock_timestamp() then
+            update lateack.unfinished set due_at = least(due_at, due), resumable = true where id = head.id and queue = head.queue;
+        else
+            perform lateack.wake(head.queue, head.id);
+        end if;
+        a.waiting := a.waiting - 1;
+        a.granted := a.granted + 1;
+        grants := grants + 1;
+    end loop;
+    if grants > 0 then
+        update lateack.allowances set waiting = waiting - grants, granted = granted + grants where line = the_line;
+    end if;
+end $$;
+
+-- However a place at a limit is given up, its allowance is counted down and served in the same commit.
+create function lateack.leave_allowance() returns trigger language plpgsql set enable_seqscan = off as $$
+declare
+    still_waiting int;
+begin
+    update lateack.allowances
+    set waiting = waiting - (not old.granted)::int, granted = granted - old.granted::int, started = started - old.started::int
+    where line = old.line returning waiting into still_waiting;
+    if old.granted and still_waiting > 0 then
+        perform lateack.serve_allowance(old.line);
+    end if;
+    return null;
+end $$;
+
+create trigger leave_allowance after delete on lateack.places for each row
+when (old.purpose <> 'key') execute function lateack.leave_allowance();
+
+-- Gives a cast a place in a limit's line, unless it has one. Returns when it could start, as far as
+-- this limit goes: null if it has no grant. patience is how long a cast that is new here may wait in its slot.
+create function lateack.ask_limit(q text, cast_id text, the_line text, the_priority int, patience interval, out start timestamptz, out is_near boolean)
+language plpgsql set enable_seqscan = off as $$
+declare
+    a           lateack.allowances;
+    l           lateack.limits;
+    the_purpose text;
+    is_granted  boolean;
+    ahead       int := 0;
+begin
+    select * into strict a from lateack.allowances where line = the_line;
+    select * into strict l from lateack.limits where name = a.name;
+    the_purpose := 'limit ' || a.name;
+    select granted into is_granted from lateack.places where id = cast_id and queue = q and purpose = the_purpose;
+    if not found then
+        is_granted := a.waiting = 0 and lateack.room(a, l) > 0;
+        ahead := a.granted - a.started;
+        insert into lateack.places (id, queue, purpose, line, priority, granted)
+        values (cast_id, q, the_purpose, the_line, the_priority, is_granted);
+        update lateack.allowances set waiting = waiting + (not is_granted)::int, granted = granted + is_granted::int where line = the_line;
+    elsif is_granted and (l.paused or l.failures is not null and a.open_until is not null and a.granted > 1) then
+        -- The limit was paused, or its breaker opened, after the grant. The cast goes back to where it was in the line.
+        is_granted := false;
+        update lateack.places set granted = false where id = cast_id and queue = q and purpose = the_purpose;
+        update lateack.allowances set waiting = waiting + 1, granted = granted - 1 where line = the_line;
+    else
+        patience := greatest(patience, 2 * lateack.lead_time());
+    end if;
+    if is_granted then
+        start := greatest(lateack.earliest_start(a, l, ahead), clock_timestamp());
+    end if;
+    is_near := start <= clock_timestamp() + patience is true;
+end $$;
+
+-- Lets a claimed cast start a try, after the wait that it returns, or else holds it in the line held_in, until
+-- due at the latest. It returns neither if the fence refuses. The caller has locked the lines' allowances.
+create function lateack.take_permits(q text, cast_id text, tok bigint, sq int, lines text[], the_priority int,
+    patience interval, due timestamptz, out wait interval, out held_in text)
+language plpgsql set enable_seqscan = off as $$
+declare
+    asked    record;
+    start    timestamptz;
+    the_line text;
+    n_waiting int;
+begin
+    update lateack.unfinished set seq = seq + 1, linked = true, updated_at = now()
+    where id = cast_id and queue = q and token = tok and seq = sq and cancel is null;
+    if not found then
+        return;
+    end if;
+    -- A deploy may have changed its limits while it waited.
+    delete from lateack.places where id = cast_id and queue = q and purpose is distinct from 'key' and line <> all(lines);
+
+    for n in 1 .. cardinality(lines) loop
+        asked := lateack.ask_limit(q, cast_id, lines[n], the_priority, patience);
+        if not asked.is_near then
+            held_in := lines[n];
+            delete from lateack.places where id = cast_id and queue = q and array_position(lines, line) > n;
+            perform lateack.hold(q, cast_id, least(due, asked.start - lateack.lead_time()), 'for the limit ' || split_part(held_in, E'\t', 2));
+            return;
+        end if;
+        start := greatest(start, asked.start);
+    end loop;
+
+    foreach the_line in array lines loop
+        with counted as (
+            update lateack.allowances a set started = a.started + 1, (next_at, open_until) = (
+                select greatest(a.next_at, start) + l.spacing, case when a.open_until is not null then start + l.open_for end
+                from lateack.limits l where l.name = a.name)
+            where line = the_line returning name, waiting, open_until is not null as is_probe)
+        update lateack.places p set started = true, is_probe = counted.is_probe from counted
+        where p.id = cast_id and p.queue = q and p.purpose = 'limit ' || counted.name
+        returning counted.waiting into n_waiting;
+        if n_waiting > 0 then
+            perform lateack.serve_allowance(the_line);
+        end if;
+    end loop;
+    wait := greatest(start - clock_timestamp(), '0');
+end $$;
+
+-- Tells a breaker how a try went. failure is null if the service answered.
+-- While the breaker is open only its probe counts, since other tries began before it opened.
+create function lateack.tell_breaker(the_line text, is_probe boolean, failure text) returns void
+language plpgsql set enable_seqscan = off as $$
+declare
+    a      lateack.allowances;
+    l      lateack.limits;
+    closed constant int := 64; -- a breaker that has widened to this is closed
+begin
+    select * into a from lateack.allowances where line = the_line;
+    select * into l from lateack.limits where name = a.name;
+    if l.failures is null or a.open_until is not null and not is_probe then
+        return;
+    end if;
+    if failure is null then
+        update lateack.allowances set failures = 0, open_until = null, cause = null,
+            width = case when width + 1 < least(closed, l.concurrency) then width + 1 end
+        where line = the_line and (failures > 0 or width is not null);
+    elsif is_probe or a.failures + 1 >= l.failures then
+        update lateack.allowances set failures = failures + 1, failed_at = now(), cause = failure,
+            open_until = greatest(open_until, clock_timestamp() + l.open_for), width = 1
+        where line = the_line;
+    else
+        update lateack.allowances set failures = failures + 1, failed_at = now(), cause = failure where line = the_line;
+    end if;
+end $$;
+
+-- Gives back the permits of a try that has ended. Unless it counts, as after an interruption, breakers hear nothing of it.
+create function lateack.return_permits(q text, cast_id text, tok bigint, sq int, counts boolean, failure text) returns void
+language plpgsql set enable_seqscan = off as $$
+begin
+    perform from lateack.unfinished where id = cast_id and queue = q and token = tok and seq = sq for update;
+    if not found then
+        return;
+    end if;
+    perform lateack.tell_breaker(line, is_probe, failure) from lateack.places where id = cast_id and queue = q and started and counts;
+    delete from lateack.places where id = cast_id and queue = q and purpose is distinct from 'key';
+end $$;
+
+-- A queue that is paused, or has no consumer or no free slot, does not use its grants. If that keeps another
+-- queue's casts waiting, it gives up a batch of its places. Its casts ask again when they are resumed.
+create function lateack.evict_idle_queue(q text) returns void language plpgsql set enable_seqscan = off as $$
+declare
+    evicted record;
+begin
+    perform from (select id, queue, line from lateack.places where queue = q and granted and not started and purpose <> 'key' limit 50) p
+    where exists (
+            select from lateack.unfinished c
+            where c.id = p.id and c.queue = p.queue and c.resumable is true and c.due_at < now() - interval '3 s' offset 0)
+        and exists (select from lateack.places other where other.line = p.line and not other.granted and other.queue <> q offset 0)
+    limit 1;
+    if not found then
+        return;
+    end if;
+    -- Those that wait go first, or they would be granted what the others give up.
+    for evicted in
+        (select id, purpose from lateack.places where queue = q and not granted and purpose <> 'key' limit 2000)
+        union all
+        (select id, purpose from lateack.places where queue = q and granted and not started and purpose <> 'key' limit 2000)
+        limit 2000
+    loop
+        perform from lateack.unfinished where id = evicted.id and queue = q and owner is not distinct from null for update skip locked;
+        if found then
+            delete from lateack.places where id = evicted.id and queue = q and purpose = evicted.purpose;
+            perform lateack.wake(q, evicted.id);
+        end if;
+    end loop;
+end $$;
+
+
+-- SIGNALS
+
+-- Records a signal, unless its cast has had one of that name or has ended, and says whether it did.
+create function lateack.record_signal(q text, cast_id text, the_name text, payload bytea) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+    is_awaited boolean;
+begin
+    perform lateack.check_may_cast();
+    if exists (select from lateack.endings where id = cast_id and queue = q) then
+        return false;
+    end if;
+    insert into lateack.signals as s (id, queue, name, data, sent_at) values (cast_id, q, the_name, payload, clock_timestamp())
+    on conflict (id, queue, name) do update set data = payload, sent_at = clock_timestamp() where s.sent_at is null
+    returning awaited into is_awaited;
+    if is_awaited then
+        perform lateack.wake(q, cast_id);
+    end if;
+    return is_awaited is not null;
+end $$;
+
+-- record_signal for an application's own SQL.
+create function lateack.signal(queue text, id text, name text, data jsonb default 'null') returns boolean language plpgsql as $$
+declare
+    payload bytea := convert_to(coalesce(data, 'null')::text, 'UTF8');
+    problem text;
+begin
+    select format('the %s must be 1 to 255 bytes with no control character', what) into problem
+    from (values ('queue', queue), ('id', id), ('name', name)) n (what, given)
+    where coalesce(octet_length(given), 0) not between 1 and 255 or given ~ '[[:cntrl:]]' limit 1;
+    if length(payload) > 4194304 then
+        problem := format('the data is %s bytes; the limit is 4194304', length(payload));
+    end if;
+    if problem is not null then
+        raise invalid_parameter_value using message = 'lateack.signal: ' || problem;
+    end if;
+    return lateack.record_signal(queue, id, name, payload);
+end $$;
+
+-- Gives a claimed cast its signal, or holds it until that comes, for patience at most. A signal counts
+-- only if it was sent by the time until, so one that comes at that very moment has one result.
+--
+-- The verdict is met (and the data), timed out, held, lost, or cancelled (and why).
+create function lateack.await_signal(q text, cast_id text, tok bigint, sq int, the_name text,
+    until timestamptz, patience interval, new_progress text, free_key boolean, out verdict text, out detail bytea)
+language plpgsql set enable_seqscan = off as $$
+declare
+    s  lateack.signals;
+    me record;
+begin
+    -- This waits for a sender that has not committed yet, and makes a later one wait for us.
+    insert into lateack.signals (id, queue, name, awaited) values (cast_id, q, the_name, true)
+    on conflict (id, queue, name) do update set awaited = true returning * into s;
+    select token, seq, cancel into me from lateack.unfinished where id = cast_id and queue = q for update;
+    if not found or me.token <> tok or me.seq < sq then
+        verdict := 'lost';
+    elsif me.seq > sq then -- an earlier call did it, and its answer was lost
+        verdict := 'held';
+    elsif me.cancel is not null then
+        verdict := 'cancelled';
+        detail := convert_to(me.cancel, 'UTF8');
+    elsif s.sent_at <= coalesce(until, 'infinity') then
+        verdict := 'met';
+        detail := s.data;
+    elsif until <= clock_timestamp() then
+        verdict := 'timed out';
+    else
+        verdict := 'held';
+        update lateack.unfinished set seq = seq + 1, progress = nullif(new_progress, '') where id = cast_id and queue = q;
+        delete from lateack.places where id = cast_id and queue = q and (free_key or purpose is distinct from 'key');
+        perform lateack.hold(q, cast_id, least(until, clock_timestamp() + patience), 'for the signal ' || the_name);
+    end if;
+    if verdict in ('met', 'timed out') then
+        update lateack.signals set awaited = false where id = cast_id and queue = q and name = the_name;
+    end if;
+    update lateack.unfinished set linked = true where id = cast_id and queue = q and not linked;
 end $$;
 
 
@@ -411,6 +788,7 @@ declare
     ready   boolean;
 begin
     delete from lateack.places where id = new.id and queue = new.queue;
+    delete from lateack.signals where id = new.id and queue = new.queue;
     for waiting in select waiter from lateack.waits where id = new.id and queue = new.queue order by waiter loop
         update lateack.unfinished set pending = pending - 1,
             cancel = coalesce(cancel, case when new.state <> 'done' then format('predecessor %s ended as %s', new.id, new.state) end)
@@ -455,12 +833,24 @@ create function lateack.digest(body bytea, envelope text) returns bytea language
 $$;
 
 -- Why a dead letter would end, and lose its data, as soon as it was replayed; or null.
--- One that is only waiting to end may do so after its deadline.
+-- One that is on its way to an ending goes on whatever happens.
 create function lateack.why_not_replayable(cancel text, grp text, envelope text, ending text) returns text language sql stable as $$
-    select coalesce(
+    select case when ending is null then coalesce(
         case when cancel is not null then 'it was cancelled' end,
         lateack.group_cancel(grp),
-        case when ending is null and lateack.envelope_field(envelope, 'deadline')::timestamptz <= now() then 'its deadline has passed' end)
+        case when lateack.envelope_field(envelope, 'deadline')::timestamptz <= now() then 'its deadline has passed' end) end
+$$;
+
+-- Whether a cast has begun to undo its stages, after which it can only end.
+create function lateack.is_undoing(ending text) returns boolean language sql immutable as $$
+    select lateack.envelope_field(ending, 'undoing') is not null
+$$;
+
+-- Whether a cast may have something to undo, so that only a consumer can end it.
+create function lateack.may_need_undo(c lateack.unfinished) returns boolean language sql stable as $$
+    select (c.committed is not null or c.uncertain) and exists (
+        select from lateack.queues q
+        where q.name = c.queue and case when q.pipelines ? c.method then c.method else '*' end = any(q.undoes))
 $$;
 
 -- What names the dead letters that died of one error at one stage.
@@ -528,6 +918,78 @@ returns boolean language plpgsql security definer set search_path = pg_catalog, 
 begin
     perform lateack.check_may_cast();
     return lateack.record_cast(q, cast_id, meth, payload, env, k, g, par, delay, null);
+end $$;
+
+-- lateack.cast gains a priority. With the old one beside it, every call would be ambiguous.
+do $$
+begin
+    drop function lateack.cast;
+exception when dependent_objects_still_exist then -- a view or a function of the user's, which goes on calling it
+    alter function lateack.cast rename to cast_without_priority;
+end $$;
+
+create function lateack.cast(
+    queue text, method text, data jsonb default 'null',
+    id text default null, key text default null, group_name text default null, after text[] default null,
+    delay interval default '0', deadline timestamptz default null, meta jsonb default null, priority int default 0
+) returns text language plpgsql as $$
+declare
+    body bytea := convert_to(coalesce(data, 'null')::text, 'UTF8');
+    problem text;
+    not_before timestamptz;
+begin
+    id := coalesce(id, replace(gen_random_uuid()::text, '-', ''));
+    select format('the %s must be 1 to %s bytes with no control character', what, most) into problem
+    from (values ('queue', coalesce(queue, ''), 200), ('id', id, 255), ('method', nullif(method, ''), 255),
+            ('key', nullif(key, ''), 255), ('group', nullif(group_name, ''), 255)
+        union all select 'id of a predecessor', coalesce(a, ''), 255 from unnest(after) a) n (what, name, most)
+    where octet_length(name) not between 1 and most or name ~ '[[:cntrl:]]' limit 1;
+    problem := coalesce(problem, case
+        when queue like 'amq.%' then 'RabbitMQ reserves queue names that start with amq.'
+        when length(body) > 4194304 then format('the body is %s bytes; the limit is 4194304', length(body))
+        when octet_length(array_to_string(after, '')) > 4194304 then 'the list of predecessors is over 4194304 bytes'
+        when jsonb_typeof(meta) <> 'object' or octet_length(meta::text) > 65536 then 'the meta must be an object of at most 65536 bytes'
+        when exists (select from jsonb_object_keys(meta) k where k ~ '^(lateack-|B?CC$|x-(first-|last-)?death)') then 'the meta has a reserved header'
+        when delay not between '0' and '3650 days' then 'the delay must be from zero to ten years'
+        when priority not between 0 and 9 then 'the priority must be from 0 to 9'
+        when deadline not between '1970-01-01' and '9999-01-01' then 'the deadline is out of range'
+    end);
+    if problem is not null then
+        raise invalid_parameter_value using message = 'lateack.cast: ' || problem;
+    end if;
+    -- A consumer has to see a join or a deadline before the delay is over, so it keeps the delay too.
+    if delay > '0' and (after is not null or deadline is not null) then
+        not_before := clock_timestamp() + delay;
+        delay := '0';
+    end if;
+    if not lateack.enqueue(queue, id, coalesce(method, ''), body, jsonb_build_object(
+        'content_type', 'application/json', 'key', key, 'group', group_name, 'after', after, 'deadline', deadline, 'meta', meta,
+        'not_before', not_before, 'priority', nullif(priority, 0))::text,
+        key, group_name, null, coalesce(delay, '0'))
+    then
+        raise unique_violation using message = format('lateack.cast: queue %s already has a different cast with the id %s', queue, id);
+    end if;
+    return id;
+end $$;
+
+-- Casts a schedule's tick, unless that has been done, or another definition is in force. Without overlap, it
+-- skips the tick if the last is unfinished. A dead letter does not count as that, or it would stop the schedule.
+create function lateack.tick(the_name text, the_definition text, tick timestamptz, overlap boolean,
+    cast_id text, payload bytea, env text) returns text language plpgsql set enable_seqscan = off as $$
+declare
+    s lateack.schedules;
+begin
+    update lateack.schedules set passed = tick where name = the_name and definition = the_definition and passed < tick returning * into s;
+    if not found then
+        return 'passed';
+    end if;
+    if not overlap and exists (select from lateack.unfinished where id = s.last_id and queue = s.queue and state <> 'dead') then
+        update lateack.schedules set skipped = tick where name = the_name;
+        return 'skipped';
+    end if;
+    perform lateack.record_cast(s.queue, cast_id, s.method, payload, env, null, null, null, '0', s.queue);
+    update lateack.schedules set last_tick = tick, last_id = cast_id where name = the_name;
+    return 'cast';
 end $$;
 
 -- Whether so many deaths of its owners make a cast a suspect.
@@ -683,7 +1145,7 @@ declare
     granted  record;
     owned_by regrole := (select relowner from pg_class where oid = 'lateack.format_1_endings'::regclass);
 begin
-    foreach relation in array '{unfinished, ended, places, stage_lists, deaths, endings, all_casts, casts}'::text[] loop
+    foreach relation in array '{unfinished, ended, places, limits, allowances, signals, schedules, stage_lists, deaths, endings, all_casts, casts}'::text[] loop
         execute format('alter table lateack.%I owner to %s', relation, owned_by);
         for granted in
             select privilege_type, case when grantee = 0 then 'public' else grantee::regrole::text end as grantee

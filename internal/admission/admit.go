@@ -1,5 +1,5 @@
 // Package admission is what a claimed cast may have to wait for before a try: its
-// predecessors, its start time, a deploy, its key, and its turn as a suspect of crashes.
+// predecessors, its start time, a deploy, its key, a signal, its limits, and its turn as a suspect of crashes.
 package admission
 
 import (
@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/ledger"
 )
 
@@ -22,6 +23,8 @@ type Policy struct {
 	UnknownWait time.Duration
 	// FailUnknownCalls answers a call at once if no consumer knows its method.
 	FailUnknownCalls bool
+	// Pressure is nil if no stage of the queue has a limit.
+	Pressure *Pressure
 }
 
 // Refusal returns the transition for a cast that can never run as it is, or nil.
@@ -31,6 +34,8 @@ func Refusal(cast *runner.Cast) *ledger.Transition {
 	switch {
 	case progress.Problem != "":
 		return new(cast.Die(errors.New(progress.Problem)))
+	case cast.Message.Method == wire.BadSignalMethod:
+		return new(cast.Die(errors.New("this is a signal that could not be read; discard it, and send the signal again")))
 	case progress.Suspicion.IsGuilty():
 		return new(cast.Die(errors.New(rules.Quarantine())))
 	}
@@ -44,8 +49,14 @@ func Refusal(cast *runner.Cast) *ledger.Transition {
 // The key comes last, so that no cast excludes others while it waits for something else.
 func (p *Policy) Admit(ctx context.Context, claim *ledger.Claim, cast *runner.Cast) (*ledger.Transition, error) {
 	unknown := p.Router.whyUnknown(cast)
-	if cast.At.Ending != "" || cast.Rules().Overdue() {
-		return p.end(ctx, claim, cast, unknown)
+	switch {
+	case cast.Pipeline == nil && (cast.At.Ending != "" || cast.Rules().Overdue()):
+		// Its pipeline may have an undo or an OnDead, which only a consumer that has the pipeline can call.
+		return p.leaveForAnother(ctx, claim, cast, unknown)
+	case cast.At.Ending != "": // BeforeTry sees to it
+		return nil, nil
+	case cast.Rules().Overdue():
+		return new(cast.Expire()), nil
 	}
 	err := p.join(ctx, claim, cast)
 	if errors.Is(err, ledger.ErrUnmet) || errors.Is(err, ledger.ErrRefused) {
@@ -71,26 +82,27 @@ func (p *Policy) Admit(ctx context.Context, claim *ledger.Claim, cast *runner.Ca
 	if err := cast.ResolveKey(); err != nil {
 		return new(cast.Die(fmt.Errorf("its key: %w", err))), nil
 	}
+	return takeKey(ctx, claim, cast)
+}
+
+// takeKey answers as [Policy.Admit] does.
+func takeKey(ctx context.Context, claim *ledger.Claim, cast *runner.Cast) (*ledger.Transition, error) {
 	if cast.Message.Key == "" || claim.HasKey {
 		return nil, nil
 	}
-	err = claim.TakeKey(ctx, cast.Message.Key, cast.Rules().TimeLeft())
+	claim.Priority = cast.Message.Priority
+	if cast.Pipeline.Rules.Ordered { // it promises the order of asking
+		claim.Priority = 0
+	}
+	return dieIfRefused(cast, claim.TakeKey(ctx, cast.Message.Key, cast.Rules().TimeLeft()))
+}
+
+// dieIfRefused makes a dead letter of a cast whose wait Postgres will not record.
+func dieIfRefused(cast *runner.Cast, err error) (*ledger.Transition, error) {
 	if errors.Is(err, ledger.ErrRefused) {
 		return new(cast.Die(err)), nil
 	}
 	return nil, err
-}
-
-// end returns the transition for a cast that has nothing left to do but fail.
-func (p *Policy) end(ctx context.Context, claim *ledger.Claim, cast *runner.Cast, unknown error) (*ledger.Transition, error) {
-	// Its pipeline may have an OnDead, which only a consumer that has the pipeline can call.
-	if cast.Pipeline == nil {
-		return p.leaveForAnother(ctx, claim, cast, unknown)
-	}
-	if postponed := cast.PostponedEnding(); postponed != nil {
-		return postponed, nil
-	}
-	return new(cast.Expire()), nil
 }
 
 // passOnIfOwing keeps a consumer from before a deploy from finishing a cast without a stage

@@ -35,6 +35,7 @@ var fields = map[string]func(*message, json.RawMessage) error{
 	"after":       after,
 	"delay":       delay,
 	"deadline":    deadline,
+	"priority":    priority,
 	"oslo":        osloTarget,
 }
 
@@ -161,6 +162,13 @@ func deadline(m *message, v json.RawMessage) error {
 		m.Deadline = time.Now().Add(d)
 	} else {
 		return errors.New(`it must be a time such as "2030-01-31T12:00:00Z", or a duration from now such as "1h"`)
+	}
+	return nil
+}
+
+func priority(m *message, v json.RawMessage) error {
+	if json.Unmarshal(v, &m.Priority) != nil {
+		return errors.New("it must be a whole number from 0 to 9")
 	}
 	return nil
 }

@@ -41,6 +41,9 @@ type message struct {
 
 // claim claims the message's cast. If it cannot, it says what to do with the message instead.
 func (m *message) claim() (*ledger.Claim, verdict) {
+	if wire.IsSignal(m.from.Headers) {
+		return m.takeSignal()
+	}
 	problem := m.read()
 	content := &m.cast.Message
 	switch {

@@ -56,6 +56,7 @@ func (r *run) loadCast() {
 	r.cast.Data = r.claim.Data
 	r.cast.Outputs = r.claim.Outputs
 	r.cast.IsCall = r.claim.Reply != ""
+	r.cast.Saver = r
 }
 
 // begin takes the cast through admission and its first try.
@@ -123,7 +124,11 @@ func (r *run) admit() verdict {
 	if r.idNotOnBroker { // if a stage ran now, a requeue would make a second cast of the message
 		return r.commit(ledger.Transition{State: ledger.Queued, Position: r.cast.At, Resumable: true, Detail: "given an id"})
 	}
-	instead, err := h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast)
+	return r.unlessAdmitted(h.Admission.Admit(h.Shutdown.Writes, r.claim, r.cast))
+}
+
+// unlessAdmitted acts on an answer of admission. It gives no verdict if the cast may go on, or has made a transition that keeps its claim.
+func (r *run) unlessAdmitted(instead *ledger.Transition, err error) verdict {
 	if err != nil {
 		return r.afterLedgerError(err)
 	}
@@ -139,11 +144,15 @@ func (r *run) try() verdict {
 	switch {
 	case r.claim.Cancel != "":
 		return r.cancel()
-	case r.cast.Rules().Overdue():
+	case r.cast.At.Ending == "" && r.cast.Rules().Overdue():
 		return r.commit(r.cast.Expire())
 	case shutdown.Intake.Err() != nil:
 		return r.commit(r.cast.Rules().Release())
-	case r.cast.Transactional():
+	}
+	if instead, err := r.handler.Admission.BeforeTry(shutdown.Writes, r.claim, r.cast); instead != nil || err != nil {
+		return r.unlessAdmitted(instead, err)
+	}
+	if r.cast.Transactional() {
 		return r.tryInTransaction()
 	}
 	ctx, stopWatching := r.claim.Watch(shutdown.Stages)
@@ -180,6 +189,8 @@ func (r *run) afterFailedTry(err error) verdict {
 		return r.afterLedgerError(interrupted)
 	}
 	switch {
+	case r.claim.Cancel != "": // a checkpoint has learned of it
+		return r.cancel()
 	case r.handler.Shutdown.Stages.Err() != nil:
 		return r.commit(r.cast.Rules().Release())
 	case r.cast.Transactional() && err == ledger.ErrRerun: //nolint:errorlint // wrapped, it is the stage's own error
@@ -210,7 +221,28 @@ func (r *run) callersCause(state ledger.State, err error) string {
 }
 
 func (r *run) cancel() verdict {
-	return r.commit(r.cast.Rules().Cancel(r.claim.Cancel))
+	t, err := admission.Cancel(r.handler.Shutdown.Writes, r.claim, r.cast)
+	if err != nil {
+		return r.handler.afterLedgerError(r.cast, err)
+	}
+	return r.commit(t)
+}
+
+// SaveCheckpoint commits the work so far of the try that is running. Its error is for the handler to return.
+func (r *run) SaveCheckpoint(t ledger.Transition) error {
+	r.prepare(&t)
+	err := r.claim.Commit(r.handler.Shutdown.Writes, t)
+	if errors.Is(err, ledger.ErrRefused) {
+		return flow.AfterEffect(flow.PermanentError(err))
+	}
+	if err != nil {
+		return err
+	}
+	r.afterCommit(&t)
+	if r.claim.Cancel != "" {
+		return ledger.ErrCancelled
+	}
+	return nil
 }
 
 // commit writes a transition, and gives the verdict that it calls for.
@@ -275,7 +307,9 @@ func (r *run) log(t *ledger.Transition) {
 	case ledger.Failed, ledger.Cancelled:
 		r.cast.Logger().Info(string(t.State), zap.String("error", t.Detail))
 	default:
-		if r.cast.Queue.Log.Core().Enabled(zap.DebugLevel) {
+		if t.Event == flow.EventUndoing {
+			r.cast.Logger().Info("undoing", zap.String("detail", t.Detail))
+		} else if r.cast.Queue.Log.Core().Enabled(zap.DebugLevel) {
 			r.cast.Logger().Debug("committed", zap.String("state", string(t.State)))
 		}
 	}

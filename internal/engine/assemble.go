@@ -47,10 +47,14 @@ func (e *Engine) assemble(queues []*ledgerQueue) {
 			Lease:   e.cfg.Lease,
 			Log:     e.cfg.Log.With(zap.String("queue", configured.Name)),
 		}
+		pressure := admission.NewPressure(configured.Pipelines, configured.Slots, configured.MaxHeld)
 		for _, q := range queues {
 			if q.configured == configured {
-				pool.Queues = append(pool.Queues, a.addQueue(q, watchdog.Meter))
+				pool.Queues = append(pool.Queues, a.addQueue(q, watchdog.Meter, pressure))
 			}
+		}
+		if pressure != nil {
+			a.connectPressure(pressure, pool)
 		}
 		if configured.Workers != nil {
 			e.chores = append(e.chores, followWorkers(pool, configured.Workers))
@@ -59,12 +63,26 @@ func (e *Engine) assemble(queues []*ledgerQueue) {
 		e.watchdogs = append(e.watchdogs, watchdog)
 		e.chores = append(e.chores, watchdog.Run)
 	}
+	for _, schedule := range e.cfg.Schedules {
+		scheduler := &maintenance.Scheduler{Schedule: schedule, Session: e.session, Log: e.cfg.Log.With(zap.String("schedule", schedule.Name))}
+		e.chores = append(e.chores, scheduler.Run)
+	}
 }
 
-func (a *assembly) addQueue(q *ledgerQueue, slots *meter.Meter) *intake.Queue {
+func (a *assembly) connectPressure(pressure *admission.Pressure, pool *intake.Pool) {
+	pressure.Session = a.engine.session
+	pressure.HoldBack = pool.HoldBack
+	for _, q := range pool.Queues {
+		pressure.Queues = append(pressure.Queues, q.Name)
+	}
+	a.engine.chores = append(a.engine.chores, pressure.Run)
+}
+
+func (a *assembly) addQueue(q *ledgerQueue, slots *meter.Meter, pressure *admission.Pressure) *intake.Queue {
 	e := a.engine
 	log := e.cfg.Log.With(zap.String("queue", q.name))
 	handler := a.newHandler(q, slots, log)
+	handler.Admission.Pressure = pressure
 	source := &intake.Queue{
 		Name:      q.name,
 		Home:      q.home,

@@ -30,6 +30,7 @@ type Config struct {
 	DatabaseURL                    string
 	Pool                           *pgxpool.Pool
 	Queues                         []Queue
+	Schedules                      []maintenance.Schedule
 	DrainTimeout, Lease, Retention time.Duration
 	BodyBudget                     int64
 	Log                            *zap.Logger
@@ -74,6 +75,10 @@ func New(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	limits, err := limitsOf(cfg.Queues)
+	if err != nil {
+		return nil, err
+	}
 	served := map[string]ledger.Served{}
 	for _, q := range queues {
 		served[q.name] = q.served()
@@ -85,6 +90,7 @@ func New(cfg Config) (*Engine, error) {
 		Dial:          cfg.Broker.Dial,
 		Lease:         cfg.Lease,
 		Queues:        served,
+		Limits:        limits,
 		Logger:        cfg.Log,
 		Broker:        address + "/" + vhost,
 		VirtualHost:   vhost,
@@ -230,7 +236,7 @@ func (e *Engine) Ready() error {
 			return fmt.Errorf("the queue %s takes no casts: %w", pool.Name, err)
 		}
 		for _, q := range pool.Queues {
-			if q.Paused() || q.Consuming() {
+			if q.Unsubscribed() || q.Consuming() {
 				continue
 			}
 			if err := q.Failure(); err != nil {

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/lateack/lateack/internal/admission"
 	"github.com/lateack/lateack/internal/dialect"
 	"github.com/lateack/lateack/internal/host"
 	"github.com/lateack/lateack/internal/intake"
@@ -16,8 +18,8 @@ import (
 
 // Queue is a checked lateack.Queue, with its defaults filled in.
 type Queue struct {
-	Name  string
-	Slots int
+	Name           string
+	Slots, MaxHeld int
 	// Pipelines is by method.
 	Pipelines map[string]*runner.Pipeline
 	Bindings  []intake.Binding
@@ -31,6 +33,12 @@ type Queue struct {
 	RequireID             bool
 	DeadLetterExchange    string
 	UnknownWait, JoinWait time.Duration
+}
+
+// Serves reports whether the queue has a pipeline for a message's method.
+func (q *Queue) Serves(method string) bool {
+	_, err := admission.NewRouter(q.Pipelines, q.Dialect).Route(method)
+	return err == nil
 }
 
 // A ledgerQueue is one queue of the ledger. A configured queue is one, unless its dialect makes several of it.
@@ -100,6 +108,28 @@ func (q *ledgerQueue) served() ledger.Served {
 			served.Pipelines[method] = append(served.Pipelines[method], stage.Name())
 			served.StageNames[method] = append(served.StageNames[method], stage.Names)
 		}
+		if pipeline.Rules.HasUndo() {
+			served.Undoes = append(served.Undoes, method)
+		}
 	}
 	return served
+}
+
+// limitsOf returns the limits that the queues' stages have, by name.
+func limitsOf(queues []Queue) ([]ledger.Limit, error) {
+	byName := map[string]ledger.Limit{}
+	for _, q := range queues {
+		for _, pipeline := range q.Pipelines {
+			for _, handler := range pipeline.AllHandlers() {
+				for _, limit := range handler.Limits {
+					settings := limit.Settings
+					if other, seen := byName[settings.Name]; seen && other != settings {
+						return nil, fmt.Errorf("two stages have the limit %q with different settings", settings.Name)
+					}
+					byName[settings.Name] = settings
+				}
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(byName), func(a, b ledger.Limit) int { return cmp.Compare(a.Name, b.Name) }), nil
 }

@@ -15,17 +15,20 @@ type Cast struct {
 	// StartedUnder is the oldest names of the stages that the cast started under.
 	// If it is nil, the cast owes those that follow its position.
 	StartedUnder []string
-	// Deadline is zero if the cast has none.
+	// Deadline is zero if the cast has none, or is undoing.
 	Deadline time.Time
 	Now      time.Time
 }
 
 // The history's events that are not the name of a state.
 const (
-	EventCommitted = "committed"
-	EventSnoozed   = "snoozed"
-	EventReleased  = "released"
-	EventResumed   = "resumed"
+	EventCommitted  = "committed"
+	EventSnoozed    = "snoozed"
+	EventReleased   = "released"
+	EventResumed    = "resumed"
+	EventCheckpoint = "checkpoint"
+	EventUndoing    = "undoing"
+	EventUndone     = "undone"
 )
 
 // DeadlinePassed is the cause, or the start of the cause, of a cast that failed for that reason.
@@ -36,6 +39,11 @@ func (c Cast) Progress() Progress { return DecodeProgress(c.At.Progress) }
 
 // Overdue reports whether the cast's deadline has passed.
 func (c Cast) Overdue() bool { return !c.Deadline.IsZero() && !c.Now.Before(c.Deadline) }
+
+// FreesKeyToWait reports whether the cast gives up its key while it waits for a retry, a snooze or a signal.
+func (c Cast) FreesKeyToWait() bool {
+	return c.Pipeline != nil && !c.Pipeline.Ordered && !c.IsUndoing()
+}
 
 // TimeLeft is how long the cast may wait for anything, or 0 if it has no deadline.
 func (c Cast) TimeLeft() time.Duration {
@@ -54,7 +62,12 @@ func (c Cast) untilDeadline(wait time.Duration) time.Duration {
 }
 
 // Die makes the cast a dead letter.
-func (c Cast) Die(cause string) ledger.Transition { return c.withCause(ledger.Dead, cause) }
+func (c Cast) Die(cause string) ledger.Transition {
+	if pending := c.pendingEnding(); pending.Undoing {
+		cause = "its undo cannot finish: " + cause + pending.reminder()
+	}
+	return c.withCause(ledger.Dead, cause)
+}
 
 // Fail ends the cast as failed.
 func (c Cast) Fail(cause string) ledger.Transition { return c.withCause(ledger.Failed, cause) }
@@ -140,7 +153,7 @@ func (c Cast) Deployed() ledger.Position {
 func (c Cast) retry(cause string, wait time.Duration) ledger.Transition {
 	t := c.withCause(ledger.Retrying, cause)
 	t.Wait = c.untilDeadline(wait)
-	t.FreeKey = c.Pipeline != nil && !c.Pipeline.Ordered
+	t.FreeKey = c.FreesKeyToWait()
 	return t
 }
 

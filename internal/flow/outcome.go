@@ -34,6 +34,8 @@ type Outcome struct {
 	Wait time.Duration
 	// Stage is where Goto goes.
 	Stage string
+	// Acted is set on a refusal that came after the stage's work was done.
+	Acted bool
 }
 
 func (o *Outcome) Error() string { return o.Err.Error() }
@@ -57,3 +59,16 @@ func OutcomeOf(err error) Outcome {
 
 // PermanentError returns an error that makes its cast a dead letter at once.
 func PermanentError(err error) error { return &Outcome{Kind: Permanent, Err: err} }
+
+// MayHaveActed reports whether the try may have had an effect. Only a stage's own refusal says that it had none.
+func (o Outcome) MayHaveActed() bool { return o.Acted || o.Kind != Fail && o.Kind != Permanent }
+
+// AfterEffect marks the error of a try whose work was done, but cannot be recorded. It returns nil for nil.
+func AfterEffect(err error) error {
+	if err == nil {
+		return nil
+	}
+	outcome := OutcomeOf(err)
+	outcome.Acted = true
+	return &outcome
+}

@@ -18,6 +18,10 @@ type Stage struct {
 	Names []string
 	// Retry has its defaults filled in.
 	Retry Retry
+	// UndoRetry is the policy of the stage's undo, or nil if it has none.
+	UndoRetry *Retry
+	// AllOrNothing is set if a try that did not commit can have had no effect.
+	AllOrNothing bool
 }
 
 // Name is the stage's name today.
@@ -33,4 +37,9 @@ func (p *Pipeline) Index(name string) int {
 		return 0
 	}
 	return slices.IndexFunc(p.Stages, func(s Stage) bool { return slices.Contains(s.Names, name) })
+}
+
+// HasUndo reports whether any stage has an undo.
+func (p *Pipeline) HasUndo() bool {
+	return slices.ContainsFunc(p.Stages, func(s Stage) bool { return s.UndoRetry != nil })
 }

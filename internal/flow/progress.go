@@ -20,6 +20,8 @@ type Progress struct {
 	Suspicion Suspicion `json:"suspicion,omitzero"`
 	// JoinUntil is when to stop waiting for a predecessor that the ledger has never seen.
 	JoinUntil time.Time `json:"give_up,omitzero"`
+	// SignalUntil is when the current stage stops waiting for its signal.
+	SignalUntil time.Time `json:"signal_until,omitzero"`
 	// Problem is why the message cannot run as it came.
 	Problem string `json:"problem,omitempty"`
 }
@@ -33,7 +35,7 @@ type Budget struct {
 // Encode returns the progress as the ledger keeps it: "" if there is none.
 func (p Progress) Encode() string {
 	empty := p.Spent == 0 && len(p.Loops) == 0 && p.WaitedForDeploy == 0 &&
-		p.PassedOn == 0 && p.Suspicion == Suspicion{} && p.JoinUntil.IsZero() && p.Problem == ""
+		p.PassedOn == 0 && p.Suspicion == Suspicion{} && p.JoinUntil.IsZero() && p.SignalUntil.IsZero() && p.Problem == ""
 	if empty {
 		return ""
 	}

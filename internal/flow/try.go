@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"time"
@@ -24,19 +25,24 @@ func (c Cast) AfterFailure(try Try) ledger.Transition {
 	if try.Outcome.Kind == TryAgain && c.Overdue() {
 		return c.Expire(try.Cause)
 	}
-	policy := c.Pipeline.Stages[c.Pipeline.Index(c.At.Stage)].Retry
+	stage := c.Pipeline.Stages[c.Pipeline.Index(c.At.Stage)]
+	policy := stage.Retry
+	if c.IsUndoing() {
+		policy = *stage.UndoRetry
+	}
 	progress := c.Progress()
 	progress.Spent += try.Took
 	c.At.Attempt++
 	// The try returned, so whatever killed the cast's earlier owners was not this stage.
 	c.At.Crashes = 0
 	progress.Suspicion = Suspicion{}
+	progress.SignalUntil = time.Time{} // a retry after a signal's timeout waits afresh
 	c.At.Progress = progress.Encode()
 
 	switch {
-	case try.Outcome.Kind == Fail:
+	case try.Outcome.Kind == Fail && !c.IsUndoing(): // an undo that is refused needs a person
 		return c.Fail(try.Cause)
-	case try.Outcome.Kind == Permanent, policy.exhausted(c.At.Attempt, progress.Spent):
+	case try.Outcome.Kind == Fail, try.Outcome.Kind == Permanent, policy.exhausted(c.At.Attempt, progress.Spent):
 		return c.Die(try.Cause)
 	}
 	wait := try.Outcome.Wait
@@ -52,6 +58,9 @@ func (c Cast) AfterFailure(try Try) ledger.Transition {
 // AfterSuccess returns the transition for a try whose work is committed. It fails
 // if the stage asked to go to one that does not exist.
 func (c Cast) AfterSuccess(try Try) (ledger.Transition, error) {
+	if c.IsUndoing() {
+		return c.afterUndoSucceeded(try)
+	}
 	stages := c.Pipeline.Stages
 	current := c.Pipeline.Index(c.At.Stage)
 	before := c.Progress()
@@ -60,6 +69,7 @@ func (c Cast) AfterSuccess(try Try) (ledger.Transition, error) {
 	c.At.Visit++
 	c.At.Crashes = 0
 	c.At.Error = ""
+	c.At.Uncertain = false
 	record := c.record()
 	record.commit(c.Pipeline, current)
 
@@ -86,6 +96,30 @@ func (c Cast) AfterSuccess(try Try) (ledger.Transition, error) {
 	return c.goOn(next, progress), nil
 }
 
+// Checkpoint returns the transition that saves a running try's work so far. The stage gets a fresh retry budget.
+func (c Cast) Checkpoint() ledger.Transition {
+	if !c.IsUndoing() {
+		record := c.record()
+		record.commit(c.Pipeline, c.Pipeline.Index(c.At.Stage))
+		record.saveIn(&c.At)
+	}
+	before := c.Progress()
+	c.At.Progress = Progress{Loops: before.Loops, SignalUntil: before.SignalUntil}.Encode()
+	c.At.Visit++
+	c.At.Attempt = 0
+	c.At.Crashes = 0
+	c.At.Error = ""
+	return ledger.Transition{State: ledger.Running, Position: c.At, Event: EventCheckpoint, Try: ledger.TryReport{GoesOn: true}}
+}
+
+// Report is what the try tells the breakers of its limits. A refusal is an answer, and so shows that the service is up.
+func (try Try) Report() ledger.TryReport {
+	if try.Outcome.Kind == TryAgain {
+		return ledger.TryReport{Counts: true, Failure: cmp.Or(wire.Summary(try.Cause), "no cause was given")}
+	}
+	return ledger.TryReport{Counts: true}
+}
+
 func (c Cast) finish() ledger.Transition {
 	c.At.Progress = ""
 	return ledger.Transition{State: ledger.Done, Position: c.At}
@@ -97,7 +131,7 @@ func (c Cast) snooze(wait time.Duration, progress Progress) ledger.Transition {
 		State:    ledger.Queued,
 		Position: c.At,
 		Wait:     c.untilDeadline(min(wait, wire.MaxWait)),
-		FreeKey:  !c.Pipeline.Ordered,
+		FreeKey:  c.FreesKeyToWait(),
 		Event:    EventSnoozed,
 	}
 }
@@ -122,7 +156,7 @@ func (c Cast) goBack(current, target int, try Try, progress Progress) ledger.Tra
 		return t
 	}
 	t.Wait = c.untilDeadline(policy.backoff(c.At.Attempt, try.Jitter))
-	t.FreeKey = !c.Pipeline.Ordered
+	t.FreeKey = c.FreesKeyToWait()
 	if progress.Loops == nil {
 		progress.Loops = map[string]Budget{}
 	}

@@ -19,8 +19,9 @@ type pauseSwitch struct {
 type pauseReason int
 
 const (
-	byOrder pauseReason = 1 << iota // of an operator, or of the session while Postgres is away
-	blocked                         // what its stages need is not ready
+	byOrder  pauseReason = 1 << iota // of an operator, or of the session while Postgres is away
+	blocked                          // what its stages need is not ready
+	heldBack                         // its casts would only wait at limits
 )
 
 // set reports whether it changed anything.
@@ -46,6 +47,18 @@ func (s *pauseSwitch) state() (paused bool, changed context.Context) {
 		s.changed, s.announce = context.WithCancel(context.Background())
 	}
 	return s.paused.Load(), s.changed
+}
+
+// waitWhilePaused returns when the switch is not paused, or ctx has ended.
+func (s *pauseSwitch) waitWhilePaused(ctx context.Context) {
+	for s.paused.Load() && ctx.Err() == nil {
+		if paused, changed := s.state(); paused {
+			select {
+			case <-changed.Done():
+			case <-ctx.Done():
+			}
+		}
+	}
 }
 
 // whileUnpaused calls run again and again until ctx ends, except during a pause.

@@ -29,6 +29,7 @@ type Pool struct {
 	executor *executor.Executor
 	feeds    sync.WaitGroup
 	obstacle atomic.Pointer[error]
+	holdBack holdBack
 }
 
 // Serve keeps the slots supplied until ctx ends, and then waits for them. Call it once.
@@ -42,6 +43,7 @@ func (p *Pool) Serve(ctx context.Context) {
 		}
 	}
 	p.feeds.Wait()
+	defer p.HoldBack("") // stops its timer
 	p.executor.Drain()
 }
 
@@ -52,7 +54,7 @@ func (p *Pool) SetBlocked(why error) {
 	}
 	isFirst := p.obstacle.Swap(&why) == nil // nothing is ready before it has been started
 	for _, q := range p.Queues {
-		q.pause.set(blocked, why != nil)
+		q.setPause(blocked, why != nil)
 	}
 	if why != nil && !isFirst {
 		p.Queues[0].Log.Warn("taking no casts", zap.Error(why))

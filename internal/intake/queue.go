@@ -31,10 +31,12 @@ type Queue struct {
 	Broker *broker.Client
 	Log    *zap.Logger
 
-	pause          pauseSwitch
-	subscribed     atomic.Int32 // how many of the home queue and the sources
-	everSubscribed atomic.Bool
-	failure        atomic.Pointer[error] // the latest of any subscription
+	// pause stops all of the intake, and unsubscribe only what comes from the broker.
+	pause, unsubscribe pauseSwitch
+	sawPriority        atomic.Bool
+	subscribed         atomic.Int32 // how many of the home queue and the sources
+	everSubscribed     atomic.Bool
+	failure            atomic.Pointer[error] // the latest of any subscription
 }
 
 // Binding routes an exchange's messages to a home queue.
@@ -45,7 +47,7 @@ type Binding struct {
 
 // SetPaused stops or resumes the queue's intake. Running casts go on.
 func (q *Queue) SetPaused(paused bool) {
-	changed := q.pause.set(byOrder, paused)
+	changed := q.setPause(byOrder, paused)
 	if changed && paused {
 		q.Log.Info("paused")
 	}
@@ -53,6 +55,23 @@ func (q *Queue) SetPaused(paused bool) {
 
 // Paused reports whether the queue's intake is stopped.
 func (q *Queue) Paused() bool { return q.pause.paused.Load() }
+
+// Unsubscribed reports whether the queue is meant to take nothing from the broker just now.
+func (q *Queue) Unsubscribed() bool { return q.unsubscribe.paused.Load() }
+
+// setPause reports whether it changed anything.
+func (q *Queue) setPause(reason pauseReason, applies bool) bool {
+	q.unsubscribe.set(reason, applies)
+	return q.pause.set(reason, applies)
+}
+
+// warnIfPriorityIsIgnored is called for the first cast that has a priority, which came from the broker queue name.
+func (q *Queue) warnIfPriorityIsIgnored(ctx context.Context, name string) {
+	if why, err := q.Broker.IgnoresPriority(ctx, name); err == nil && why != "" {
+		q.Log.Warn("casts have priorities, but the broker delivers them in order of arrival; "+
+			"priority orders only the lines of keys and limits", zap.String("because", why))
+	}
+}
 
 // Consuming reports whether the home queue and every source are subscribed to.
 func (q *Queue) Consuming() bool { return int(q.subscribed.Load()) == 1+len(q.Sources) }

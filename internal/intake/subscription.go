@@ -36,7 +36,7 @@ func (s *subscription) run(ctx context.Context) {
 	s.feed = s.queue.Broker.Feed(s.name, s.pool.Slots)
 	s.trouble = outage.New(s.log, "consuming")
 
-	s.queue.pause.whileUnpaused(ctx, func(unpaused context.Context) {
+	s.queue.unsubscribe.whileUnpaused(ctx, func(unpaused context.Context) {
 		ours, err := s.prepare(unpaused)
 		if ours {
 			s.pool.feeds.Go(func() { s.queue.collectDead(ctx) })
@@ -115,8 +115,15 @@ func (s *subscription) deliver(live context.Context, d *broker.Delivery) {
 // startInSlot waits for a slot. If the subscription ends first, the message goes back.
 // It calls settled when the message is done with.
 func (s *subscription) startInSlot(live context.Context, d *broker.Delivery, settled func()) {
+	isSignal := wire.IsSignal(d.Headers)
+	if !isSignal {
+		s.pool.holdBack.gate.waitWhilePaused(live)
+	}
 	err := s.pool.run(live, func() {
 		defer settled()
+		if d.Priority > 0 && !isSignal && s.queue.sawPriority.CompareAndSwap(false, true) {
+			s.queue.warnIfPriorityIsIgnored(s.pool.serving, s.name)
+		}
 		s.queue.Handle(d, s.origin)
 	})
 	if err != nil {

@@ -47,7 +47,7 @@ func (s *Sweeper) Run(ctx context.Context) {
 }
 
 func (s *Sweeper) runOnce(ctx context.Context) error {
-	errs := []error{s.Session.Reconcile(ctx)}
+	errs := []error{s.Session.Reconcile(ctx), s.Session.SweepLimits(ctx)}
 	for _, q := range s.Queues {
 		errs = append(errs, s.resendLost(ctx, q), s.prune(ctx, q))
 	}

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"time"
@@ -40,11 +41,17 @@ type Cast struct {
 	IsCall bool
 	// Skipped is how much waiting a dry run has skipped. The cast's clock is that far ahead.
 	Skipped time.Duration
+	// Signal is the data of the signal that the next try has waited for, or nil.
+	Signal json.RawMessage
+	Saver  Saver
 
 	// decoded and decodeErr are nil until a handler has needed the body.
-	decoded     []byte
-	decodeErr   error
-	cache       payload.DecodeCache
+	decoded   []byte
+	decodeErr error
+	cache     payload.DecodeCache
+	// tryBegan is when the running try began, or made its last checkpoint.
+	tryBegan    time.Time
+	tryContext  context.Context
 	lastTryTook time.Duration
 }
 
@@ -53,6 +60,9 @@ func (c *Cast) Rules() flow.Cast {
 	rules := flow.Cast{At: c.At, StartedUnder: c.StartedUnder, Deadline: c.Message.Deadline, Now: time.Now().Add(c.Skipped)}
 	if c.Pipeline != nil {
 		rules.Pipeline = &c.Pipeline.Rules
+	}
+	if rules.IsUndoing() {
+		rules.Deadline = time.Time{}
 	}
 	return rules
 }
@@ -120,9 +130,16 @@ func (c *Cast) input() *Input {
 		After:           c.After,
 		IsCall:          c.IsCall,
 		Cache:           &c.cache,
+		Signal:          c.Signal,
 		cast:            c,
 	}
 	in.Data, in.DataErr = c.dataForHandler()
+	if c.At.Ending != "" {
+		in.Undo = c.Rules().Undo()
+	}
+	if in.Undo != nil {
+		in.Ending = in.Undo.State
+	}
 	// OnDead is also called for a cast at a stage that the pipeline no longer has.
 	if i := c.Pipeline.Rules.Index(c.At.Stage); i >= 0 {
 		in.Stage = c.Pipeline.Rules.Stages[i].Name()

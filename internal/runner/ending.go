@@ -18,17 +18,17 @@ var ErrDeadline = errors.New(flow.DeadlinePassed)
 
 // Die returns the transition that makes the cast a dead letter.
 func (c *Cast) Die(cause error) ledger.Transition {
-	return c.withFinalSends(c.Rules().Die(c.CauseOf(cause)), cause)
+	return c.withConsequences(c.Rules().Die(c.CauseOf(cause)), cause)
 }
 
 // Fail returns the transition that ends the cast as failed.
 func (c *Cast) Fail(cause error) ledger.Transition {
-	return c.withFinalSends(c.Rules().Fail(c.CauseOf(cause)), cause)
+	return c.withConsequences(c.Rules().Fail(c.CauseOf(cause)), cause)
 }
 
 // Expire returns the transition for a cast whose deadline passed between its tries.
 func (c *Cast) Expire() ledger.Transition {
-	return c.withFinalSends(c.Rules().Expire(""), ErrDeadline)
+	return c.withConsequences(c.Rules().Expire(""), ErrDeadline)
 }
 
 // PostponedEnding returns the ending of a cast that died because that could not be committed, or nil.
@@ -37,11 +37,12 @@ func (c *Cast) PostponedEnding() *ledger.Transition {
 	if !ok {
 		return nil
 	}
+	c.At.Stage = t.Stage // OnDead is to see where the cast stopped, not the last stage undone
 	cause := errors.New(t.Error)
 	if t.Expired {
 		cause = ErrDeadline
 	}
-	return new(c.withFinalSends(t, cause))
+	return new(c.withConsequences(t, cause))
 }
 
 // AfterRefusal returns the transition to try when the ledger has refused t, or nil if there is none.
@@ -64,12 +65,21 @@ func (c *Cast) AfterRefusal(t *ledger.Transition, refusal error) *ledger.Transit
 
 // AwaitDeploy returns the transition for a cast that this consumer cannot run.
 func (c *Cast) AwaitDeploy(cause error, limit time.Duration) ledger.Transition {
-	return c.withFinalSends(c.Rules().AwaitDeploy(c.CauseOf(cause), limit), cause)
+	return c.withConsequences(c.Rules().AwaitDeploy(c.CauseOf(cause), limit), cause)
 }
 
-// withFinalSends adds what goes out with a death or a failure: the follow-ups of
-// OnDead, and the copy for the dead-letter exchange. It leaves other transitions as they are.
-func (c *Cast) withFinalSends(t ledger.Transition, cause error) ledger.Transition {
+// Cancel returns the transition that ends the cast as cancelled, or begins its undo.
+func (c *Cast) Cancel(reason string) ledger.Transition {
+	rules := c.Rules()
+	return rules.UndoFirst(rules.Cancel(reason))
+}
+
+// withConsequences sees to what goes with a death or a failure: the undo that must come first, the
+// follow-ups of OnDead, and the copy for the dead-letter exchange. It leaves other transitions as they are.
+func (c *Cast) withConsequences(t ledger.Transition, cause error) ledger.Transition {
+	if t.State == ledger.Failed && c.Pipeline != nil {
+		t = c.Rules().UndoFirst(t)
+	}
 	if t.State != ledger.Dead && t.State != ledger.Failed {
 		return t
 	}
@@ -113,6 +123,9 @@ func (c *Cast) callOnDead(t *ledger.Transition, cause error) ([]ledger.Send, err
 	}
 	in := c.input()
 	in.Attempt = t.Attempt
+	in.Ending = t.State
+	in.Signal = nil
+	in.Undo = nil
 	if t.Data != nil {
 		in.Data = t.Data
 	}

@@ -42,6 +42,30 @@ type Handler struct {
 	Run           func(context.Context, pgx.Tx, *Input) (Effects, error)
 	Transactional bool
 	Timeout       time.Duration
+	// Limits is in the order in which every cast asks for them.
+	Limits []Limit
+	// Signal and Undo are nil if the stage has none.
+	Signal *Signal
+	Undo   *Handler
+}
+
+// Signal has the fields of lateack.Await.
+type Signal struct {
+	Name         string
+	Timeout      time.Duration
+	RunOnTimeout bool
+}
+
+// AllHandlers returns those of the stages and of their undos.
+func (p *Pipeline) AllHandlers() []*Handler {
+	var all []*Handler
+	for i := range p.Handlers {
+		all = append(all, &p.Handlers[i])
+		if undo := p.Handlers[i].Undo; undo != nil {
+			all = append(all, undo)
+		}
+	}
+	return all
 }
 
 // Input is a cast as a handler is to see it, with its data still encoded.
@@ -58,6 +82,14 @@ type Input struct {
 	After   map[string]json.RawMessage
 	IsCall  bool
 	Cache   *payload.DecodeCache
+	// Signal is the data of the signal that the stage has waited for, or nil.
+	Signal json.RawMessage
+	// Undo is nil unless this is the try of an undo.
+	Undo *flow.UndoInProgress
+	// Ending is what the cast is about to become, for OnDead and for an undo.
+	Ending ledger.State
+	// CanCheckpoint is set for a try that has no transaction.
+	CanCheckpoint bool
 
 	cast *Cast
 }
@@ -65,7 +97,7 @@ type Input struct {
 // IsLastStage reports whether the cast is done if this stage succeeds.
 func (in *Input) IsLastStage() bool {
 	rules := in.cast.Rules()
-	return rules.Pipeline.Index(rules.At.Stage) >= 0 && rules.IsAtLastStage()
+	return in.Undo == nil && rules.Pipeline.Index(rules.At.Stage) >= 0 && rules.IsAtLastStage()
 }
 
 // Effects is what a handler did. What it left alone is nil.

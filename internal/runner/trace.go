@@ -11,6 +11,7 @@ import (
 // Trace is lateack.Trace in our own types. Any of its funcs may be nil.
 type Trace struct {
 	StageStart             func(context.Context, Event) context.Context
+	Wrap                   func(context.Context, Event, func(context.Context) error) error
 	StageEnd               func(context.Context, Event)
 	Emit                   func(context.Context, *wire.Draft)
 	Commit, Committed, Ack func(Event)
@@ -21,6 +22,7 @@ type Event struct {
 	Queue, ID, Method, Stage string
 	Attempt                  int
 	Meta                     map[string]any
+	Undoing                  bool
 	State                    ledger.State
 	Duration                 time.Duration
 	Err                      error
@@ -46,6 +48,7 @@ func (c *Cast) report(to func(Event), state ledger.State) {
 
 func (c *Cast) event() Event {
 	event := Event{Queue: c.Queue.Name, ID: c.Message.ID, Stage: c.At.Stage, Attempt: c.At.Attempt + 1, Meta: c.Message.Meta}
+	event.Undoing = c.At.Ending != "" && c.Rules().IsUndoing()
 	if c.Pipeline != nil {
 		event.Method = c.Pipeline.Method
 	}

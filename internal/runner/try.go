@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,8 +17,16 @@ import (
 // Transactional reports whether the current stage needs a transaction.
 func (c *Cast) Transactional() bool { return c.handler().Transactional }
 
+// AwaitedSignal returns the signal that the current stage waits for, or nil.
+func (c *Cast) AwaitedSignal() *Signal { return c.handler().Signal }
+
+// handler returns that of the current stage, or of its undo.
 func (c *Cast) handler() *Handler {
-	return &c.Pipeline.Handlers[c.Pipeline.Rules.Index(c.At.Stage)]
+	handler := &c.Pipeline.Handlers[c.Pipeline.Rules.Index(c.At.Stage)]
+	if c.At.Ending != "" {
+		return handler.Undo
+	}
+	return handler
 }
 
 // Try runs the current stage once, and returns the transition that commits its
@@ -25,11 +34,13 @@ func (c *Cast) handler() *Handler {
 // transaction, pass the error to [Cast.AfterFailure].
 func (c *Cast) Try(ctx context.Context, tx pgx.Tx) (ledger.Transition, error) {
 	in := c.input()
-	began := time.Now()
+	in.CanCheckpoint = tx == nil
+	c.tryBegan = time.Now()
 	effects, err := c.call(ctx, tx, in)
-	c.lastTryTook = time.Since(began)
+	c.lastTryTook = time.Since(c.tryBegan)
 
 	try := c.describeTry(err)
+	c.noteIfActed(tx, in, err)
 	if !try.Outcome.Commits() {
 		return ledger.Transition{}, err
 	}
@@ -37,15 +48,46 @@ func (c *Cast) Try(ctx context.Context, tx pgx.Tx) (ledger.Transition, error) {
 	if ruleErr != nil {
 		return t, flow.PermanentError(ruleErr)
 	}
-	sends, emitErr := c.followUps(effects.Emits, in.OldestStageName, c.At.Visit)
-	if emitErr != nil {
-		return t, flow.PermanentError(emitErr)
+	if err := c.addEffects(&t, effects, in); err != nil {
+		return t, err
+	}
+	t.Try = try.Report()
+	return c.withConsequences(t, err), nil
+}
+
+// noteIfActed sees to it that whatever is committed in place of a try's success, as after a cancel, calls for its undo.
+func (c *Cast) noteIfActed(tx pgx.Tx, in *Input, outcome error) {
+	if tx == nil && in.Undo == nil && flow.OutcomeOf(outcome).MayHaveActed() {
+		c.At.Uncertain = true
+	}
+}
+
+// addEffects puts what a handler did into the transition that commits it.
+func (c *Cast) addEffects(t *ledger.Transition, effects Effects, in *Input) error {
+	sends, err := c.followUps(effects.Emits, in.OldestStageName, c.At.Visit)
+	if err != nil {
+		return flow.PermanentError(err)
 	}
 	t.Data = effects.Data
 	t.Outputs = effects.Outputs
 	t.Result = effects.Result
 	t.Sends = sends
-	return c.withFinalSends(t, err), nil
+	return nil
+}
+
+// SignalTimedOut returns the transition for a stage whose signal has not come in time, or nil if its handler is to decide.
+func (c *Cast) SignalTimedOut() *ledger.Transition {
+	signal := c.AwaitedSignal()
+	if signal.RunOnTimeout {
+		return nil
+	}
+	c.lastTryTook = 0
+	return new(c.AfterFailure(&flow.Outcome{Kind: flow.Fail, Err: NoSignal(signal.Name, signal.Timeout)}))
+}
+
+// NoSignal is the cause of a wait that has timed out.
+func NoSignal(name string, timeout time.Duration) error {
+	return fmt.Errorf("the signal %s did not come within %v", name, timeout)
 }
 
 // LastTryTook is how long the latest try took.
@@ -58,7 +100,9 @@ func (c *Cast) AfterFailure(err error) ledger.Transition {
 	if try.Outcome.Kind == flow.TryAgain && rules.Overdue() {
 		err = fmt.Errorf("%w: %w", ErrDeadline, err)
 	}
-	return c.withFinalSends(rules.AfterFailure(try), err)
+	t := rules.AfterFailure(try)
+	t.Try = try.Report()
+	return c.withConsequences(t, err)
 }
 
 func (c *Cast) describeTry(err error) flow.Try {
@@ -80,7 +124,7 @@ func (c *Cast) call(ctx context.Context, tx pgx.Tx, in *Input) (Effects, error) 
 		ctx, cancel = context.WithTimeoutCause(ctx, handler.Timeout, errTimeout)
 		defer cancel()
 	}
-	if !c.Message.Deadline.IsZero() {
+	if !c.Message.Deadline.IsZero() && in.Undo == nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, c.Message.Deadline.Add(-c.Skipped))
 		defer cancel()
@@ -91,17 +135,13 @@ func (c *Cast) call(ctx context.Context, tx pgx.Tx, in *Input) (Effects, error) 
 		ctx = trace.StageStart(ctx, c.event())
 	}
 
-	effects, err := handler.Run(ctx, tx, in)
+	effects, err := c.runWrapped(ctx, tx, in)
 	failed := !flow.OutcomeOf(err).Commits()
 	if failed {
 		err = withContextCause(ctx, err, handler.Timeout)
 	}
 
-	if trace.Emit != nil {
-		for i := range effects.Emits {
-			trace.Emit(ctx, &effects.Emits[i])
-		}
-	}
+	c.traceEmits(ctx, effects.Emits)
 	if trace.StageEnd != nil {
 		event := c.event()
 		event.Duration = time.Since(began)
@@ -109,6 +149,33 @@ func (c *Cast) call(ctx context.Context, tx pgx.Tx, in *Input) (Effects, error) 
 			event.Err = c.Message.RedactError(err)
 		}
 		trace.StageEnd(ctx, event)
+	}
+	return effects, err
+}
+
+// runWrapped runs the handler, through Trace.Wrap if there is one.
+func (c *Cast) runWrapped(ctx context.Context, tx pgx.Tx, in *Input) (Effects, error) {
+	c.tryContext = ctx
+	if c.Queue.Trace.Wrap == nil {
+		return c.handler().Run(ctx, tx, in)
+	}
+	return c.wrap(ctx, tx, in)
+}
+
+func (c *Cast) wrap(ctx context.Context, tx pgx.Tx, in *Input) (effects Effects, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic in Trace.Wrap: %v\n\n%s", p, debug.Stack())
+		}
+	}()
+	err = c.Queue.Trace.Wrap(ctx, c.event(), func(ctx context.Context) (outcome error) {
+		c.tryContext = ctx
+		effects, outcome = c.handler().Run(ctx, tx, in)
+		c.noteIfActed(tx, in, outcome)
+		return outcome
+	})
+	if !flow.OutcomeOf(err).Commits() {
+		return Effects{}, err
 	}
 	return effects, err
 }

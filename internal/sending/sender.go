@@ -13,6 +13,7 @@ import (
 	"github.com/lateack/lateack/internal/dialect"
 	"github.com/lateack/lateack/internal/outage"
 	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
 )
 
 // Sender is safe for concurrent use.
@@ -52,8 +53,6 @@ func (b *batch) add(message broker.Message, draft int) {
 	b.draftOf = append(b.draftOf, draft)
 }
 
-// send publishes until each draft is confirmed or refused, or the broker has
-// confirmed nothing for the timeout.
 func (s *Sender) send(ctx context.Context, drafts []wire.Draft, caller dialect.Caller) []error {
 	errs := make([]error, len(drafts))
 	pending := batch{messages: make([]broker.Message, 0, len(drafts)), draftOf: make([]int, 0, len(drafts))}
@@ -69,6 +68,25 @@ func (s *Sender) send(ctx context.Context, drafts []wire.Draft, caller dialect.C
 		}
 	}
 
+	s.publish(ctx, pending, errs)
+	return errs
+}
+
+// Signal returns nil once the broker has confirmed a signal.
+func (s *Sender) Signal(ctx context.Context, signal ledger.Signal) error {
+	if s.Broker == nil {
+		return errNoBroker
+	}
+	var pending batch
+	pending.add(wire.SignalForBroker(signal), 0)
+	errs := make([]error, 1)
+	s.publish(ctx, pending, errs)
+	return errs[0]
+}
+
+// publish goes on until each message is confirmed or refused, or the broker has
+// confirmed nothing for the timeout. It puts each one's outcome in errs.
+func (s *Sender) publish(ctx context.Context, pending batch, errs []error) {
 	trouble := outage.New(s.Log, "publishing")
 	giveUpAt := time.Now().Add(s.Timeout)
 	for len(pending.messages) > 0 {
@@ -90,5 +108,4 @@ func (s *Sender) send(ctx context.Context, drafts []wire.Draft, caller dialect.C
 			break
 		}
 	}
-	return errs
 }

@@ -25,6 +25,7 @@ type Draft struct {
 	After                []string
 	Delay                time.Duration
 	Deadline             time.Time
+	Priority             int
 }
 
 // Encode checks the draft, and gives it an id if it has none. The result has
@@ -37,6 +38,7 @@ func (d *Draft) Encode() (Message, error) {
 		Group:      d.Group,
 		After:      sortedDistinct(d.After),
 		Deadline:   d.Deadline,
+		Priority:   d.Priority,
 		Exchange:   d.Exchange,
 		RoutingKey: d.RoutingKey,
 	}
@@ -54,7 +56,7 @@ func (d *Draft) Encode() (Message, error) {
 		}
 	}
 	m.Meta, err = EncodeMeta(d.Meta)
-	return m, cmp.Or(err, d.checkTimes(), d.checkAddress(), m.check())
+	return m, cmp.Or(err, d.checkTimes(), d.checkPriority(), d.checkAddress(), m.check())
 }
 
 func (d *Draft) checkTimes() error {
@@ -63,6 +65,16 @@ func (d *Draft) checkTimes() error {
 		return errors.New("the delay is negative")
 	case d.Deadline.UTC().Year() < 1 || d.Deadline.Year() > 9998 || d.Delay > MaxWait:
 		return errors.New("the deadline must be before the year 9999, and the delay at most ten years")
+	}
+	return nil
+}
+
+// MaxPriority is the highest that AMQP defines.
+const MaxPriority = 9
+
+func (d *Draft) checkPriority() error {
+	if d.Priority < 0 || d.Priority > MaxPriority {
+		return fmt.Errorf("the priority is %d; it must be from 0 to %d", d.Priority, MaxPriority)
 	}
 	return nil
 }
@@ -136,6 +148,7 @@ func (d *Draft) ForOutbox(parent *Message) (ledger.Send, error) {
 			Meta:        mapValues(out.Headers, fromAMQP),
 			Exchange:    out.Exchange,
 			RoutingKey:  out.RoutingKey,
+			Priority:    m.Priority,
 		}
 		delay = 0 // the dialect has encoded it
 	}
@@ -162,6 +175,7 @@ func (d *Draft) inDialect(m *Message, caller dialect.Caller) (broker.Message, er
 		Deadline:    d.Deadline,
 	})
 	out.MessageId = m.ID
+	out.Priority = uint8(m.Priority)
 	return out, err
 }
 

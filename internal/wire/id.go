@@ -29,6 +29,19 @@ func IdempotencyKey(queue, id, stage string) string {
 	return hash("key", queue, id, stage)
 }
 
+// UndoKey is the same for every try of the undo of one stage of one cast.
+func UndoKey(queue, id, stage string) string {
+	return hash("undo", queue, id, stage)
+}
+
+// FitName returns a text that is fit to be a name as it is, and a digest of any other.
+func FitName(text string) string {
+	if CheckName("it", text) != nil {
+		return hash("name", text)
+	}
+	return text
+}
+
 // FollowUpID is the default id of the nth follow-up, from 0, that a cast emits
 // after visit committed runs. stage is the stage's oldest name, or empty for OnDead.
 func FollowUpID(queue, parent, stage string, visit, n int) string {

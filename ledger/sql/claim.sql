@@ -56,7 +56,7 @@ where lateack.is_cast(c.id, c.queue, o.id, o.queue) and o.caller <> '' and c.sta
 -- name: claim_known
 -- Claims casts that are due, and if $10 is true those whose owner has died. $9 is
 -- the new owner. A held cast whose time has come gives up the places that it was
--- still waiting in. Follow it with take_over_from_copy, read_known and find_endings.
+-- still waiting in, and one whose owner died its permits. Follow it with take_over_from_copy, read_known and find_endings.
 with claimed as (
     update lateack.unfinished c set state = 'running', owner = $9, token = o.token, seq = c.seq + 1,
         due_at = null, resumable = false, updated_at = now(),
@@ -64,7 +64,8 @@ with claimed as (
         method     = coalesce(nullif(c.method, ''), o.method),
         stage      = coalesce(nullif(c.stage, ''), o.stage),
         stage_list = case when c.stage = '' then nullif(o.stage_list, 0) else c.stage_list end,
-        cancel     = coalesce(c.cancel, lateack.group_cancel(c.grp)),
+        cancel     = case when c.ending is null then coalesce(c.cancel, lateack.group_cancel(c.grp)) end,
+        uncertain  = c.uncertain or c.state = 'running',
         history    = lateack.noted(c.history, lateack.entry(case when c.seq = 0 then 'started' else 'resumed' end, c.attempt,
             coalesce(nullif(c.stage, ''), o.stage), case when c.state = 'running' then 'its owner died' end))
     from (select
@@ -75,7 +76,8 @@ with claimed as (
             when c.state = 'running' then $10 and c.owner <> $9 and not lateack.alive(c.owner)
             else c.state in ('queued', 'retrying', 'held') and c.due_at <= clock_timestamp() end
     returning c.id, c.queue, c.linked)
-delete from lateack.places p using claimed c where c.linked and lateack.is_cast(p.id, p.queue, c.id, c.queue) and p.granted is not true;
+delete from lateack.places p using claimed c
+where c.linked and lateack.is_cast(p.id, p.queue, c.id, c.queue) and (p.granted is not true or p.started);
 
 -- name: take_over_from_copy
 -- A message whose cast is running or not due is usually a surplus copy, and handing those
@@ -97,7 +99,7 @@ select o.token, mine, not lateack.same_message(c.digest, c.method, o.digest, o.m
     c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''),
     case when mine and c.digest <> substr(sha256(c.body), 1, 16) then c.body end, case when mine then c.envelope else '' end,
     c.stage, c.attempt, c.visit, c.crashes, c.mourned, coalesce(c.progress, ''), coalesce(c.error, ''),
-    coalesce(c.committed, ''), coalesce(c.amendments, ''), coalesce(c.ending, ''), c.created_at,
+    coalesce(c.committed, ''), coalesce(c.amendments, ''), coalesce(c.ending, ''), c.uncertain, c.created_at,
     (select stages from lateack.stage_lists where id = c.stage_list),
     case when mine then c.data end, case when mine then c.outputs end, case when not mine then c.result end,
     coalesce(c.callers, ''), coalesce(c.cancel, ''), c.seq, coalesce(c.pending = 0, false),
@@ -136,7 +138,7 @@ with due as (
 claimed as (
     update lateack.unfinished c set state = 'running', owner = $3, token = ($2::bigint[])[due.n], seq = c.seq + 1,
         due_at = null, resumable = false, updated_at = now(),
-        cancel  = coalesce(c.cancel, lateack.group_cancel(c.grp)),
+        cancel  = case when c.ending is null then coalesce(c.cancel, lateack.group_cancel(c.grp)) end,
         history = case when lateack.is_suspect(c.crashes) then c.history -- it may only be put off again
             else lateack.noted(c.history, lateack.entry(case when c.seq = 0 then 'started' else 'resumed' end, c.attempt, c.stage, null)) end
     from due where lateack.is_cast(c.id, c.queue, due.id, due.queue)
@@ -145,7 +147,7 @@ left_lines as (delete from lateack.places p using claimed c where c.linked and l
 select c.token, true, false, c.state, 0::float8,
     c.id, c.method, coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), c.body, c.envelope,
     c.stage, c.attempt, c.visit, c.crashes, c.mourned, coalesce(c.progress, ''), coalesce(c.error, ''),
-    coalesce(c.committed, ''), coalesce(c.amendments, ''), coalesce(c.ending, ''), c.created_at,
+    coalesce(c.committed, ''), coalesce(c.amendments, ''), coalesce(c.ending, ''), c.uncertain, c.created_at,
     (select stages from lateack.stage_lists where id = c.stage_list),
     c.data, c.outputs, null::bytea,
     coalesce(c.callers, ''), coalesce(c.cancel, ''), c.seq, coalesce(c.pending = 0, false),

@@ -5,13 +5,20 @@
 -- The history and the columns after it are null unless @whole is true.
 select c.queue, c.id, c.method, c.state, c.stage, c.attempt, coalesce(c.error, ''),
     coalesce(c.key, ''), coalesce(c.grp, ''), coalesce(c.parent, ''), coalesce(c.reused_id, ''),
-    c.created_at, c.updated_at, c.due_at,
+    c.created_at, c.updated_at, c.due_at, lateack.is_undoing(c.ending), c.mourned,
     coalesce(case
         when c.state = 'held' then coalesce(
+            (select 'the limit ' || a.name || coalesce(' for ' || nullif(split_part(a.line, E'\t', 3), ''), '') || case
+                    when (select paused from lateack.limits where name = a.name) then ', which is paused'
+                    when a.open_until is not null then ', whose breaker is open'
+                    else '' end
+                from lateack.places mine, lateral (select * from lateack.allowances where line = mine.line offset 0) a
+                where mine.id = c.id and mine.queue = c.queue order by mine.granted, mine.arrival desc limit 1),
+            (select 'the signal ' || name from lateack.signals where id = c.id and queue = c.queue and awaited and sent_at is null limit 1),
             (select 'its key, held by ' || holder.id
                 from lateack.places mine
                 join lateack.places holder on holder.line = mine.line and holder.granted and holder.purpose = 'key'
-                where mine.id = c.id and mine.queue = c.queue and mine.purpose = 'key'),
+                where mine.id = c.id and mine.queue = c.queue and mine.purpose = 'key' and mine.granted is not true),
             (select c.pending || ' of its predecessors, such as ' || p.id || ' (' || replace(p.state, 'expected', 'not seen yet') || ')'
                 from lateack.waits w join lateack.unfinished p on p.id = w.id and p.queue = w.queue
                 where lateack.waiter_key(w.queue, w.waiter) = lateack.waiter_key(c.queue, c.id) limit 1))

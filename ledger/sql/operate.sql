@@ -3,21 +3,27 @@
 
 -- name: retry
 -- Their copies are still in the delay queues. Sending more would pile them up, so the casts resume from here.
-update lateack.unfinished c set due_at = now(), resumable = true, updated_at = now(),
+-- $3 is how long each is to wait.
+update lateack.unfinished c set due_at = now() + o.wait, resumable = true, updated_at = now(),
     history = lateack.noted(c.history, lateack.entry('retried', c.attempt, c.stage, null))
-from unnest($1::text[], $2::text[]) o (queue, id)
+from unnest($1::text[], $2::text[], $3::interval[]) o (queue, id, wait)
 where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = 'retrying';
 
 -- name: replay
 -- $3 is the stage to resume at, or empty, and $4 the new data, or null. From a stage that
 -- an operator chose, a cast runs all that follow, so it forgets which stages it owed.
+-- If the stage that it leaves may have had an effect, that is marked for an undo, as in internal/flow.
+-- But one that has begun to undo goes on with that, or it would ship what it has refunded.
 with changed as (
     update lateack.unfinished c set state = 'queued', due_at = now(), updated_at = now(),
         attempt = 0, crashes = 0, progress = null, cause = null,
-        stage      = coalesce(nullif($3::text, ''), c.stage),
-        stage_list = case when $3 = '' then c.stage_list end,
-        amendments = case when $3 = '' then c.amendments end,
-        ending     = case when $3 = '' then c.ending end,
+        stage      = case when $3::text = '' or lateack.is_undoing(c.ending) then c.stage else $3 end,
+        stage_list = case when $3 = '' or lateack.is_undoing(c.ending) then c.stage_list end,
+        amendments = case when $3 = '' or lateack.is_undoing(c.ending) then c.amendments end,
+        ending     = case when $3 = '' or lateack.is_undoing(c.ending) then c.ending end,
+        committed  = case when c.uncertain and $3 not in ('', c.stage) and not lateack.is_undoing(c.ending)
+            then concat_ws(E'\t', c.committed, chr(1) || c.stage) else c.committed end,
+        uncertain  = c.uncertain and $3 in ('', c.stage),
         data       = coalesce($4::bytea, c.data),
         history    = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif($3, ''), c.stage),
             case when $4 is not null then 'with edited data' end))
@@ -28,17 +34,29 @@ insert into lateack.outbox (queue, id) select * from changed;
 
 -- name: mark_cancelled
 -- Gives casts the reason $3 to be cancelled. The owner of a running one will end it.
--- Follow it with end_unclaimed for the others, which it has locked.
-update lateack.unfinished c set cancel = $3, updated_at = now()
+-- Follow it with wake_to_undo and end_unclaimed for the others, which it has locked. $4 skips the undo.
+update lateack.unfinished c set cancel = case when c.ending is null then $3 end, skip_undo = $4, updated_at = now()
 from unnest($1::text[], $2::text[]) o (queue, id)
 where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state in ('queued', 'held', 'running', 'retrying');
+
+-- name: wake_to_undo
+-- Has a consumer cancel those of the casts that are in one of the states $3 and may have
+-- something to undo. $4 is the history's event. It leaves those that are undoing already.
+update lateack.unfinished c set state = 'queued', due_at = now(), resumable = true, updated_at = now(),
+    cancel = coalesce(c.cancel, concat_ws(': ', $4::text, c.error)), cause = null, crashes = 0, progress = null, ending = null,
+    history = lateack.noted(c.history, lateack.entry($4, c.attempt, c.stage, 'to be undone'))
+from unnest($1::text[], $2::text[]) o (queue, id)
+where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = any($3::text[])
+    and not lateack.is_undoing(c.ending) and lateack.may_need_undo(c);
 
 -- name: end_unclaimed
 -- Ends the casts that are in one of the states $3 as cancelled. $4 is the history's
 -- event, and $5 the reason, or null to keep the error. The trigger after_ending does the rest.
+-- If $6 is true, it leaves those that a consumer is to end.
 with gone as (
     delete from lateack.unfinished c using unnest($1::text[], $2::text[]) o (queue, id)
     where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = any($3::text[])
+        and not ($6 and (lateack.is_undoing(c.ending) or lateack.may_need_undo(c)))
     returning c.*)
 insert into lateack.ended (created_at, token, seq, attempt, visit, linked,
     id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers, error, result, history)

@@ -42,8 +42,8 @@ select current_setting('server_version_num')::int, current_setting('server_versi
 -- What a consumer needs and this role lacks, as the objects of grant statements.
 select string_agg(privilege, ', ') || ' on lateack.' || relation
 from (values
-    ('{unfinished, places, outbox, consumers, activity}'::text[], '{select, insert, update, delete}'::text[]),
-    ('{ended, waits, deaths}', '{select, insert, delete}'), ('{queues}', '{select, insert, update}'),
+    ('{unfinished, places, allowances, signals, schedules, outbox, consumers, activity}'::text[], '{select, insert, update, delete}'::text[]),
+    ('{ended, waits, deaths}', '{select, insert, delete}'), ('{queues, limits}', '{select, insert, update}'),
     ('{stage_lists}', '{select, insert}'), ('{cancelled_groups}', '{select, delete}'),
     ('{endings, all_casts}', '{select}')) needs (relations, privileges),
     unnest(relations) relation, unnest(privileges) privilege
@@ -60,8 +60,8 @@ select case
     else has_database_privilege(current_database(), 'create') end;
 
 -- name: register_queue
-insert into lateack.queues (name, home, pipelines, broker) values ($1, $2, $3, nullif($4, ''))
-on conflict (name) do update set home = excluded.home, pipelines = excluded.pipelines, broker = excluded.broker;
+insert into lateack.queues (name, home, pipelines, broker, undoes) values ($1, $2, $3, nullif($4, ''), coalesce($5::text[], '{}'))
+on conflict (name) do update set home = excluded.home, pipelines = excluded.pipelines, broker = excluded.broker, undoes = excluded.undoes;
 
 -- name: find_other_vhost
 -- A live consumer that serves one of the queues $1 on another virtual host than $2.

@@ -6,13 +6,17 @@ select queue, id, token, owner = $1 from lateack.unfinished c
 where owner is not null and (owner = $1 or not exists (select from lateack.consumers where id = c.owner));
 
 -- name: release
--- Takes running casts from their owner, for any free slot to resume. $4 is how many
+-- Takes running casts and their permits from their owner, for any free slot to resume. $4 is how many
 -- crashes that counts for, and $5 the reason.
 with locked as (
     select c.queue, c.id from unnest($1::text[], $2::text[], $3::bigint[]) o (queue, id, token)
     join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.token = o.token and c.state = 'running'
-    for update of c skip locked)
+    for update of c skip locked),
+permits as (
+    delete from lateack.places p using locked
+    where lateack.is_cast(p.id, p.queue, locked.id, locked.queue) and p.purpose is distinct from 'key')
 update lateack.unfinished c set state = 'queued', owner = null, token = 0, due_at = now(), resumable = true, updated_at = now(),
+    uncertain = true,
     crashes = c.crashes + $4, history = lateack.noted(c.history, lateack.entry('released', c.attempt, c.stage, $5))
 from locked where lateack.is_cast(c.id, c.queue, locked.id, locked.queue);
 
@@ -69,7 +73,7 @@ delete from lateack.cancelled_groups where created_at < now() - $1::interval;
 
 -- name: vacuum
 -- Lets new casts reuse the space of ended ones. A role that does not own the tables gets only a warning.
-vacuum (skip_locked, index_cleanup on) lateack.unfinished, lateack.places;
+vacuum (skip_locked, index_cleanup on) lateack.unfinished, lateack.places, lateack.allowances;
 
 -- name: move_format_1_endings
 select lateack.move_format_1_endings($1);

@@ -3,19 +3,20 @@
 -- the number. Arrays are passed as in claim.sql.
 
 -- name: advance
--- From one stage to the next, keeping the claim.
+-- From one stage to the next, keeping the claim. A cast that is on its way to an ending can no longer be cancelled.
 update lateack.unfinished c set seq = c.seq + 1, updated_at = now(),
     stage = o.stage, attempt = coalesce(o.attempt, 0), visit = o.visit, crashes = coalesce(o.crashes, 0),
     progress = nullif(o.progress, ''), error = nullif(o.error, ''), mourned = c.mourned or o.mourned is true,
     committed = nullif(o.committed, ''), amendments = nullif(o.amendments, ''), ending = nullif(o.ending, ''),
     data = coalesce(o.data, c.data), outputs = coalesce(o.outputs, c.outputs), result = coalesce(o.result, c.result),
+    uncertain = o.uncertain is true, cancel = case when coalesce(o.ending, '') = '' then c.cancel end,
     history = lateack.noted(c.history, o.entry)
 from (select
     unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
     unnest($5::text[]) as entry, unnest($6::text[]) as stage, unnest($7::int[]) as attempt, unnest($8::int[]) as visit,
     unnest($9::text[]) as error, unnest($10::bytea[]) as result, unnest($11::int[]) as crashes, unnest($12::text[]) as progress,
     unnest($13::boolean[]) as mourned, unnest($14::text[]) as committed, unnest($15::text[]) as amendments, unnest($16::bytea[]) as data,
-    unnest($17::bytea[]) as outputs, unnest($18::text[]) as ending) o
+    unnest($17::bytea[]) as outputs, unnest($18::text[]) as ending, unnest($19::boolean[]) as uncertain) o
 where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.token = o.token and c.seq = o.seq
 returning c.token, coalesce(c.cancel, '');
 
@@ -31,6 +32,7 @@ with moved as (
         progress = nullif(o.progress, ''), error = nullif(o.error, ''), mourned = c.mourned or o.mourned is true,
         committed = nullif(o.committed, ''), amendments = nullif(o.amendments, ''), ending = nullif(o.ending, ''),
         data = coalesce(o.data, c.data), outputs = coalesce(o.outputs, c.outputs), result = coalesce(o.result, c.result),
+        uncertain = o.uncertain is true,
         history = case when substring(c.history[cardinality(c.history)] from E'\t(.*)') = o.entry then c.history
             else lateack.noted(c.history, o.entry) end
     from (select
@@ -38,12 +40,15 @@ with moved as (
         unnest($5::text[]) as entry, unnest($6::text[]) as stage, unnest($7::int[]) as attempt, unnest($8::int[]) as visit,
         unnest($9::text[]) as error, unnest($10::bytea[]) as result, unnest($11::int[]) as crashes, unnest($12::text[]) as progress,
         unnest($13::boolean[]) as mourned, unnest($14::text[]) as committed, unnest($15::text[]) as amendments, unnest($16::bytea[]) as data,
-        unnest($17::bytea[]) as outputs, unnest($18::text[]) as ending, unnest($19::text[]) as state, unnest($20::interval[]) as wait,
-        unnest($21::text[]) as cause, unnest($22::boolean[]) as free_key, unnest($23::boolean[]) as resumable, unnest($24::boolean[]) as resend) o
+        unnest($17::bytea[]) as outputs, unnest($18::text[]) as ending, unnest($19::boolean[]) as uncertain,
+        unnest($20::text[]) as state, unnest($21::interval[]) as wait, unnest($22::text[]) as cause, unnest($23::boolean[]) as free_key,
+        unnest($24::boolean[]) as resumable, unnest($25::boolean[]) as resend) o
     where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.token = o.token and c.seq = o.seq and c.cancel is null
     returning c.queue, c.id, c.token, c.due_at, o.resend,
-        c.linked and (o.free_key or o.state = 'dead') as frees_key, o.state = 'dead' and c.callers is not null as replies),
-freed as (delete from lateack.places p using moved m where m.frees_key and lateack.is_cast(p.id, p.queue, m.id, m.queue)),
+        c.linked, o.free_key or o.state = 'dead' as frees_key, o.state = 'dead' and c.callers is not null as replies),
+freed as (
+    delete from lateack.places p using moved m
+    where m.linked and lateack.is_cast(p.id, p.queue, m.id, m.queue) and (m.frees_key or p.purpose is distinct from 'key')),
 sent as (
     insert into lateack.outbox (kind, queue, id, due_at)
     select case when replies then 'reply' else 'cast' end, queue, id, coalesce(due_at, now()) from moved where replies or resend)
@@ -106,10 +111,10 @@ select count(lateack.lock_line(line))
 from (select distinct lateack.key_line(queue, key) as line from unnest($1::text[], $2::text[]) o (queue, key) order by 1) lines;
 
 -- name: take_key
-select token, lateack.take_key(queue, id, key, token, seq, case when patience > '0' then clock_timestamp() + patience end)
+select token, lateack.take_key(queue, id, key, token, seq, case when patience > '0' then clock_timestamp() + patience end, coalesce(priority, 0))
 from (select
     unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
-    unnest($5::text[]) as key, unnest($6::interval[]) as patience) o;
+    unnest($5::text[]) as key, unnest($6::interval[]) as patience, unnest($7::int[]) as priority) o;
 
 -- name: join
 select verdict, coalesce(detail, '')
@@ -137,6 +142,9 @@ select set_config('role', current_setting('lateack.stage_role'), true);
 -- name: read_fence
 -- The row lock waits for a commit in flight. If that was an ending, read_ended_fence sees it.
 select token, seq, coalesce(cancel, ''), state = 'running' from lateack.unfinished where id = $2 and queue = $1 for share;
+
+-- name: read_cancel
+select coalesce(cancel, ''), skip_undo, lateack.may_need_undo(c) from lateack.unfinished c where id = $2 and queue = $1;
 
 -- name: read_ended_fence
 select token, seq, '', false from lateack.endings where id = $2 and queue = $1;

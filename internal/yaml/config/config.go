@@ -4,6 +4,7 @@ package config
 import (
 	"cmp"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,8 +41,10 @@ func parse(path string, text []byte) (cfg lateack.Config, err error) {
 }
 
 func consumer(n node) lateack.Config {
-	m := n.mapping("queues", "drain_timeout", "lease", "retention", "body_budget", "workers")
+	m := n.mapping("queues", "drain_timeout", "lease", "retention", "body_budget", "workers", "limits", "schedules")
 	n.file.workers = workers(m.get("workers"))
+	n.file.limits = limits(m.get("limits"))
+	n.file.methods = map[string]names{}
 	cfg := lateack.Config{
 		DrainTimeout: m.get("drain_timeout").duration(),
 		Lease:        m.get("lease").duration(),
@@ -55,6 +58,10 @@ func consumer(n node) lateack.Config {
 	for _, item := range m.need("queues").filledList("a queue") {
 		cfg.Queues = append(cfg.Queues, queue(item, queues))
 	}
+	schedules := names{}
+	for _, item := range m.get("schedules").list("a schedule") {
+		cfg.Schedules = append(cfg.Schedules, schedule(item, schedules))
+	}
 	return cfg
 }
 
@@ -65,10 +72,11 @@ const (
 
 func queue(n node, taken names) lateack.Queue {
 	m := n.mapping("name", "pipelines", "slots", "bindings", "require_id", "dead_letter_exchange", "unknown_wait", "join_wait",
-		"message", "oslo", "celery")
+		"max_held", "message", "oslo", "celery")
 	q := lateack.Queue{
 		Name:               taken.add(m.need("name"), maxQueueName),
 		Slots:              m.get("slots").count(maxSlots),
+		MaxHeld:            m.get("max_held").count(math.MaxInt32),
 		RequireID:          m.get("require_id").boolean(),
 		DeadLetterExchange: m.get("dead_letter_exchange").name(lateack.MaxNameSize),
 		UnknownWait:        m.get("unknown_wait").duration(),
@@ -93,6 +101,7 @@ func queue(n node, taken names) lateack.Queue {
 	for _, item := range m.need("pipelines").filledList("a pipeline") {
 		pipelines = append(pipelines, pipeline(item, methods))
 	}
+	n.file.methods[q.Name] = maps.Clone(methods)
 	needs := bindWorkers(q.Name, pipelines)
 	if len(needs) > 0 {
 		q.Workers = &needs

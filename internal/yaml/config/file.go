@@ -16,6 +16,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/lateack/lateack/internal/yaml/stages"
 	"github.com/lateack/lateack/internal/yaml/worker"
 )
 
@@ -44,6 +45,9 @@ type file struct {
 	mistakes  []mistake
 	values    int                     // read so far
 	workers   map[string]*worker.Pool // by name
+	limits    map[string]stages.Limit
+	// methods holds those of each queue that has been read.
+	methods map[string]names
 }
 
 type mistake struct {

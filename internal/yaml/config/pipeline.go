@@ -11,6 +11,9 @@ import (
 	"github.com/lateack/lateack/internal/yaml/stages"
 )
 
+// stageKeys are those that a stage and an undo both have.
+var stageKeys = []string{"http", "exec", "sql", "worker", "signal", "outcomes", "output", "emit", "timeout", "retry", "limit", "raw"}
+
 func pipeline(n node, methods names) *stages.Pipeline {
 	m := n.mapping("method", "stages", "retry", "key", "ordered", "result", "on_dead")
 
@@ -21,7 +24,7 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		taken      = names{}
 	)
 	for _, item := range m.need("stages").filledList("a stage") {
-		s := item.mapping("name", "http", "exec", "sql", "worker", "outcomes", "output", "emit", "timeout", "retry", "was", "raw")
+		s := item.mapping(slices.Concat([]string{"name"}, stageKeys, []string{"was", "undo"})...)
 		items, stageNames = append(items, s), append(stageNames, taken.add(s.need("name"), lateack.MaxNameSize))
 	}
 	doc := newScope(stageNames)
@@ -32,14 +35,42 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		Ordered: m.get("ordered").boolean(),
 		Key:     m.get("key").expr(doc.without("results")),
 		Result:  m.get("result").expr(doc),
-		OnDead:  m.get("on_dead").messages(doc.with("cause", nil)),
+		OnDead:  m.get("on_dead").messages(doc.with("cause", nil).with("state", nil)),
 	}
 	for i, item := range items {
 		s := stage(item, stageNames[i], doc)
 		s.Name, s.Was = stageNames[i], formerNames(item.get("was"), taken)
+		s.Undo = undo(item.get("undo"), s.Name, doc, taken)
 		p.Stages = append(p.Stages, s)
 	}
 	return p
+}
+
+// undo returns nil if the stage of that name has none.
+func undo(n node, name string, doc scope, taken names) *stages.Stage {
+	if !n.given() {
+		return nil
+	}
+	outputName := stages.UndoName(name)
+	if line, isTaken := taken[outputName]; isTaken {
+		n.fail("its output would be saved as %q, which is the name on line %d", outputName, line)
+	}
+	doc = doc.with("undo", stages.UndoFields).with("results", append(slices.Clone(doc["results"]), outputName))
+	// With the stage's own name for a default, a worker would repeat the effect that it was meant to undo.
+	s := stage(n.mapping(stageKeys...), "undo_"+name, doc)
+	s.Name = outputName
+	if slices.ContainsFunc(s.Outcomes, func(o stages.Outcome) bool { return o.Then == stages.Goto }) {
+		n.fail("an undo cannot go to another stage")
+	}
+	return &s
+}
+
+func signalAction(n node) *stages.Signal {
+	if !n.is(yaml.MappingNode) {
+		return &stages.Signal{Name: n.name(lateack.MaxNameSize)}
+	}
+	m := n.mapping("name", "timeout")
+	return &stages.Signal{Name: m.need("name").name(lateack.MaxNameSize), Timeout: m.get("timeout").duration()}
 }
 
 func retry(n node) lateack.Retry {
@@ -64,11 +95,13 @@ func formerNames(n node, taken names) (was []string) {
 	return was
 }
 
-func stage(m mapping, name string, doc scope) stages.Stage {
+// stage reads all but the names and the undo. function is the default for a worker.
+func stage(m mapping, function string, doc scope) stages.Stage {
 	s := stages.Stage{Timeout: m.get("timeout").duration(), Retry: retry(m.get("retry")), Raw: m.get("raw").boolean()}
+	s.Limits = stageLimits(m.get("limit"))
 	rules := m.get("outcomes").list("an outcome")
 
-	kinds := m.present("http", "exec", "sql", "worker")
+	kinds := m.present("http", "exec", "sql", "worker", "signal")
 	answered := doc
 	for _, kind := range kinds {
 		switch n := m.get(kind); kind {
@@ -77,7 +110,10 @@ func stage(m mapping, name string, doc scope) stages.Stage {
 		case "exec":
 			s.Action, answered = execAction(n, doc), doc.with("response", stages.ExecResponse)
 		case "worker":
-			s.Action, answered = workerAction(n, name, s.Timeout), doc.with("response", stages.WorkerResponse)
+			s.Action, answered = workerAction(n, function, s.Timeout), doc.with("response", stages.WorkerResponse)
+		case "signal":
+			s.Action, answered = signalAction(n), doc.with("response", stages.SignalResponse)
+			m.get("timeout").fail("the wait for a signal has its own: write signal: {name: NAME, timeout: DURATION}")
 		case "sql":
 			s.Action, answered = sqlAction(n, doc, len(rules) > 0), doc.with("response", stages.SQLResponse)
 		}
@@ -85,7 +121,7 @@ func stage(m mapping, name string, doc scope) stages.Stage {
 	if len(kinds) > 1 {
 		m.fail("it has %s; give each a stage of its own", strings.Join(kinds, " and "))
 	} else if len(kinds)+len(m.present("outcomes", "output", "emit")) == 0 {
-		m.fail("it does nothing; it needs one of http, exec, sql, worker, outcomes, output, emit")
+		m.fail("it does nothing; it needs one of http, exec, sql, worker, signal, outcomes, output, emit")
 	}
 
 	s.Output, s.Emit = m.get("output").expr(answered), m.get("emit").messages(answered)

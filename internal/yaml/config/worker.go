@@ -92,11 +92,17 @@ func workerAction(n node, stage string, timeout time.Duration) *stages.Worker {
 // bindWorkers tells the worker stages of a queue whose they are, and returns what they need.
 func bindWorkers(queue string, pipelines []*stages.Pipeline) worker.Needs {
 	var needs worker.Needs
+	bind := func(action stages.Action) {
+		if w, ok := action.(*stages.Worker); ok {
+			w.Need.Queue = queue
+			needs = append(needs, w.Need)
+		}
+	}
 	for _, p := range pipelines {
 		for _, s := range p.Stages {
-			if w, ok := s.Action.(*stages.Worker); ok {
-				w.Need.Queue = queue
-				needs = append(needs, w.Need)
+			bind(s.Action)
+			if s.Undo != nil {
+				bind(s.Undo.Action)
 			}
 		}
 	}

@@ -42,6 +42,9 @@ func (in *input) document() (document, error) {
 		"exchange": message.Exchange, "routing_key": message.RoutingKey, "properties": propertiesOf(message.Properties),
 		"results": results, "after": after, "meta": c.Meta,
 	}
+	if undo := undoOf(c); undo != nil {
+		doc["undo"] = undo
+	}
 	data, otherBytes, err := in.data()
 	if data != nil {
 		doc["data"], err = jq.Decode(data)
@@ -51,10 +54,20 @@ func (in *input) document() (document, error) {
 	return doc, err
 }
 
+// UndoFields are those of the field undo, which only the document of an undo has.
+var UndoFields = []string{"state", "cause", "idempotency_key", "committed"}
+
+func undoOf(c *cast) map[string]any {
+	if c.Undo == nil {
+		return nil
+	}
+	return map[string]any{"state": string(c.Ending), "cause": c.Undo.Cause, "idempotency_key": c.Undo.IdempotencyKey, "committed": c.Undo.Committed}
+}
+
 // data returns the cast's data as compact JSON, or else as the other bytes that it is.
 func (in *input) data() (data json.RawMessage, otherBytes []byte, err error) {
 	c := in.cast
-	if in.raw {
+	if in.stage.Raw {
 		return nil, c.Incoming().Body, nil
 	}
 	if c.Data.Err != nil {

@@ -31,6 +31,7 @@ type encodedDocument struct {
 	Results        map[string]json.RawMessage `json:"results"`
 	RoutingKey     string                     `json:"routing_key"`
 	Stage          string                     `json:"stage"`
+	Undo           map[string]any             `json:"undo,omitempty"`
 }
 
 // encode returns the document as JSON on one line.
@@ -41,7 +42,7 @@ func (in *input) encode() ([]byte, error) {
 		ID: c.ID, Queue: c.Queue, Method: c.Method, Stage: c.Stage, Attempt: c.Attempt, IdempotencyKey: c.IdempotencyKey(),
 		Key: orNull(c.Key), Group: orNull(c.Group), Parent: orNull(c.Parent), IsCall: c.IsCall,
 		Results: in.pipeline.outputsByName(c), After: orEmpty(c.After), Meta: orEmpty(c.Meta),
-		Exchange: message.Exchange, RoutingKey: message.RoutingKey, Properties: message.Properties,
+		Exchange: message.Exchange, RoutingKey: message.RoutingKey, Properties: message.Properties, Undo: undoOf(c),
 	}
 	data, otherBytes, err := in.data()
 	if err != nil {

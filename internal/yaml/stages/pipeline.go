@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/flow"
 	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/internal/yaml/jq"
 )
@@ -37,11 +38,23 @@ type Stage struct {
 	Timeout time.Duration
 	Retry   lateack.Retry
 	// Raw gives the stage the body's bytes in place of the data.
-	Raw bool
-	// Action is an *HTTP, an *Exec, an *SQL, a *Worker or nil.
+	Raw    bool
+	Limits []Limit
+	// Undo is nil if the stage has none. Its Name, which [UndoName] gives, is that of its output.
+	Undo *Stage
+	// Action is an *HTTP, an *Exec, an *SQL, a *Worker, a *Signal or nil.
 	Action       Action
 	Outcomes     []Outcome
 	Output, Emit *jq.Expr
+}
+
+// UndoName is the name that the output of a stage's undo is saved under.
+func UndoName(stage string) string { return stage + ".undo" }
+
+// Limit is one of the file's limits. Settings has no Per; that is made for each stage.
+type Limit struct {
+	Settings lateack.Limit
+	Per      *jq.Expr
 }
 
 // An Action is the work of a stage.
@@ -53,8 +66,8 @@ type Action interface {
 // An input is what an action works on.
 type input struct {
 	pipeline *Pipeline
+	stage    *Stage
 	cast     *cast
-	raw      bool
 	// doc is nil for a worker's stage that has no expression, which spares decoding the data.
 	doc document
 }
@@ -83,28 +96,48 @@ func (p *Pipeline) Build() *lateack.Pipeline[payload.Body] {
 	if p.OnDead != nil || p.reportsLoss {
 		out.OnDead = p.onDead
 	}
-	for i, s := range p.Stages {
-		stage := lateack.Stage[payload.Body]{Name: s.Name, Was: s.Was, Timeout: s.Timeout, Retry: s.Retry}
-		if _, ok := s.Action.(*HTTP); ok {
-			stage.Timeout = cmp.Or(s.Timeout, httpTimeout)
-		}
-		if _, ok := s.Action.(*Worker); ok {
-			stage.Timeout = 0 // the action keeps the time
-		}
-		if _, ok := s.Action.(*SQL); ok {
-			stage.RunTx = func(ctx context.Context, tx pgx.Tx, c *cast) error { return p.run(ctx, i, tx, c) }
-		} else {
-			stage.Run = func(ctx context.Context, c *cast) error { return p.run(ctx, i, nil, c) }
+	for i := range p.Stages {
+		s := &p.Stages[i]
+		stage := p.buildStage(s)
+		stage.Name = s.Name
+		stage.Was = s.Was
+		if s.Undo != nil {
+			stage.Undo = new(p.buildStage(s.Undo))
 		}
 		out.Stages = append(out.Stages, stage)
 	}
 	return out
 }
 
-// run is one try of the stage at index i.
-func (p *Pipeline) run(ctx context.Context, i int, tx pgx.Tx, c *cast) error {
-	s := &p.Stages[i]
-	in := &input{pipeline: p, cast: c, raw: s.Raw}
+// buildStage returns all of a stage, or of an undo, but its names and its undo.
+func (p *Pipeline) buildStage(s *Stage) lateack.Stage[payload.Body] {
+	stage := lateack.Stage[payload.Body]{Timeout: s.Timeout, Retry: s.Retry}
+	stage.Run = func(ctx context.Context, c *cast) error { return p.run(ctx, s, nil, c) }
+	switch action := s.Action.(type) {
+	case *HTTP:
+		stage.Timeout = cmp.Or(s.Timeout, httpTimeout)
+	case *Worker:
+		stage.Timeout = 0 // the action keeps the time
+	case *Signal:
+		stage.Await = lateack.Await{Signal: action.Name, Timeout: action.Timeout, RunOnTimeout: true}
+	case *SQL:
+		stage.Run = nil
+		stage.RunTx = func(ctx context.Context, tx pgx.Tx, c *cast) error { return p.run(ctx, s, tx, c) }
+	}
+	for _, limit := range s.Limits {
+		if limit.Per != nil {
+			limit.Settings.Per = lateack.Per(func(c *cast) (string, error) {
+				return (&input{pipeline: p, stage: s, cast: c}).name("per", limit.Per)
+			})
+		}
+		stage.Limits = append(stage.Limits, limit.Settings)
+	}
+	return stage
+}
+
+// run is one try of a stage, or of an undo.
+func (p *Pipeline) run(ctx context.Context, s *Stage, tx pgx.Tx, c *cast) error {
+	in := &input{pipeline: p, stage: s, cast: c}
 	var err error
 	if p.needsDocument(s) {
 		in.doc, err = in.document()
@@ -122,17 +155,18 @@ func (p *Pipeline) run(ctx context.Context, i int, tx pgx.Tx, c *cast) error {
 			in.doc["response"] = got.response
 		}
 	}
+	// The action is over, so an expression that fails from here on leaves something to undo.
 	outcome, err := choose(ctx, s.Outcomes, in.doc, &got)
 	if err != nil {
-		return err
+		return flow.AfterEffect(err)
 	}
 	if !outcome.Then.Commits() {
 		return outcome.failure(ctx, in.doc, got)
 	}
-	if err := p.keep(ctx, i, in, outcome, got); err != nil {
-		return err
+	if err := p.keep(ctx, in, outcome, got); err != nil {
+		return flow.AfterEffect(err)
 	}
-	return outcome.success(ctx, in.doc, got)
+	return flow.AfterEffect(outcome.success(ctx, in.doc, got))
 }
 
 func (p *Pipeline) needsDocument(s *Stage) bool {
@@ -141,8 +175,8 @@ func (p *Pipeline) needsDocument(s *Stage) bool {
 }
 
 // keep saves the output, the follow-ups and any result of a try that commits.
-func (p *Pipeline) keep(ctx context.Context, i int, in *input, outcome Outcome, got answer) (err error) {
-	s := &p.Stages[i]
+func (p *Pipeline) keep(ctx context.Context, in *input, outcome Outcome, got answer) (err error) {
+	s := in.stage
 	c, doc := in.cast, in.doc
 	if e := cmp.Or(outcome.Output, s.Output); e != nil {
 		// On a copy, since the output may be the document itself, which is about to hold it.
@@ -164,14 +198,14 @@ func (p *Pipeline) keep(ctx context.Context, i int, in *input, outcome Outcome, 
 	}
 	// A stage that will be back must not send its follow-ups on every visit.
 	emit := outcome.Emit
-	if outcome.Then != Snooze && (outcome.Then != Goto || p.index(outcome.Stage) > i) {
+	if outcome.Then != Snooze && (outcome.Then != Goto || p.index(outcome.Stage) > p.index(s.Name)) {
 		emit = cmp.Or(emit, s.Emit)
 	}
 	if err := doc.emit(ctx, "emit", emit, c); err != nil {
 		return err
 	}
 
-	ends := outcome.Then == Finish || outcome.Then == Next && c.IsLastStage()
+	ends := outcome.Then == Finish && c.Undo == nil || outcome.Then == Next && c.IsLastStage()
 	switch {
 	case ends && p.Result != nil:
 		result, err := doc.eval(ctx, "result", p.Result)
@@ -205,21 +239,25 @@ func (s *Stage) save(in *input, got answer) error {
 }
 
 func tooLarge(what string) error {
-	return lateack.Permanent(fmt.Errorf("%s is over the limit of %d bytes; store it elsewhere and pass on a reference", what, lateack.MaxDataSize))
+	err := fmt.Errorf("%s is over the limit of %d bytes; store it elsewhere and pass on a reference", what, lateack.MaxDataSize)
+	return flow.AfterEffect(lateack.Permanent(err))
 }
 
 // inputOutsideStages is for key and on_dead, which see the cast as its first stage does.
 func (p *Pipeline) inputOutsideStages(c *cast) *input {
-	return &input{pipeline: p, cast: c, raw: p.Stages[0].Raw}
+	return &input{pipeline: p, stage: &p.Stages[0], cast: c}
 }
 
-func (p *Pipeline) key(c *cast) (string, error) {
-	doc, err := p.inputOutsideStages(c).document()
+func (p *Pipeline) key(c *cast) (string, error) { return p.inputOutsideStages(c).name("key", p.Key) }
+
+// name returns an expression's value as text, which is empty for null. what is its key in the file.
+func (in *input) name(what string, e *jq.Expr) (string, error) {
+	doc, err := in.document()
 	if err != nil {
 		return "", err
 	}
-	key, _, err := doc.text(context.Background(), "key", Text{Expr: p.Key})
-	return key, err
+	name, _, err := doc.text(context.Background(), what, Text{Expr: e})
+	return name, err
 }
 
 func (p *Pipeline) onDead(c *cast, cause error) error {
@@ -234,5 +272,6 @@ func (p *Pipeline) onDead(c *cast, cause error) error {
 		return err // as in Go, there is no call for data that does not decode
 	}
 	doc["cause"] = cause.Error()
+	doc["state"] = string(c.Ending)
 	return doc.emit(context.Background(), "on_dead", p.OnDead, c)
 }

@@ -36,6 +36,7 @@ func (w *Worker) do(ctx context.Context, _ pgx.Tx, in *input) (answer, error) {
 	request := &worker.Request{
 		Queue: w.Need.Queue, Function: w.Need.Function, Cast: doc, Trace: map[string]string{},
 		ID: c.ID, Stage: c.Stage, Redact: c.Redact,
+		Checkpoint: func(said worker.Answer) error { return checkpoint(in, said) },
 	}
 	propagation.TraceContext{}.Inject(ctx, propagation.MapCarrier(request.Trace))
 	said, err := w.Need.Pool.Run(ctx, request, w.Timeout)
@@ -55,16 +56,44 @@ func (w *Worker) do(ctx context.Context, _ pgx.Tx, in *input) (answer, error) {
 		wait:      time.Duration(min(said.Seconds, wire.MaxWait.Seconds()) * float64(time.Second)),
 		stage:     said.Stage,
 	}
-	for i, text := range said.Emit {
-		m, err := castjson.Decode(text)
-		if err != nil {
-			return answer{}, lateack.Permanent(fmt.Errorf("the worker's follow-up %d: %w", i+1, err))
-		}
-		got.emits = append(got.emits, m)
+	got.emits, err = followUpsOf(said)
+	if err != nil {
+		return answer{}, err
 	}
 	if in.doc != nil {
 		got.output, _ = jq.Decode(said.Output) // the protocol's reader has checked it
 		got.response = map[string]any{"output": got.output, "then": said.Then, "error": orNull(said.Error)}
 	}
 	return got, nil
+}
+
+func followUpsOf(said worker.Answer) ([]lateack.Message, error) {
+	var messages []lateack.Message
+	for i, text := range said.Emit {
+		m, err := castjson.Decode(text)
+		if err != nil {
+			return nil, flow.AfterEffect(lateack.Permanent(fmt.Errorf("the worker's follow-up %d: %w", i+1, err)))
+		}
+		messages = append(messages, m)
+	}
+	return messages, nil
+}
+
+// checkpoint commits what a worker has done so far as the stage's output, with its follow-ups.
+func checkpoint(in *input, said worker.Answer) error {
+	messages, err := followUpsOf(said)
+	if err != nil {
+		return err
+	}
+	got := answer{rawOutput: compactJSON(said.Output)}
+	if in.doc != nil {
+		got.output, _ = jq.Decode(said.Output) // the protocol's reader has checked it
+	}
+	if err := in.stage.save(in, got); err != nil {
+		return err
+	}
+	for _, m := range messages {
+		in.cast.Emit(m)
+	}
+	return in.cast.Checkpoint()
 }

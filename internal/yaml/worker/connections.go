@@ -59,6 +59,10 @@ func (p *process) readMessages(c *connection, lines reader) error {
 			return err
 		case m.Type == "log":
 			p.output.logText(m.Text, p.pool.tryOf(c, m.Try))
+		case m.Type == "checkpoint":
+			if !p.pool.tryOf(c, m.Try).offerCheckpoint(m.Answer) {
+				return nonsense("a checkpoint of the try %d, which it does not have, or before the last was saved", m.Try)
+			}
 		case m.Type == "leave":
 			p.pool.letLeave(c)
 		case !p.pool.deliver(c, m.Answer):

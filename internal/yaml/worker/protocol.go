@@ -42,7 +42,7 @@ func (h *hello) serves(queue, function string) bool {
 
 // A message is any line after the hello.
 type message struct {
-	// Type is done, log or leave.
+	// Type is done, checkpoint, log or leave.
 	Type string `json:"type"`
 	Answer
 	// Text is what the try of a log has printed.
@@ -121,7 +121,7 @@ func (r reader) message() (message, error) {
 	var m message
 	err := r.decode(&m)
 	switch {
-	case err != nil, m.Type == "log", m.Type == "leave":
+	case err != nil, m.Type == "log", m.Type == "leave", m.Type == "checkpoint":
 	case m.Type != "done":
 		err = nonsense("a message of the type %.40q", m.Type)
 	case !slices.Contains(thens, m.Then):
@@ -147,6 +147,8 @@ type Request struct {
 	ID, Stage string
 	// Redact removes the cast's secrets from what the try prints.
 	Redact func(string) string
+	// Checkpoint commits the try's output and follow-ups so far. An error stops the try, and is its outcome.
+	Checkpoint func(Answer) error
 }
 
 func tryLine(number int64, r *Request) []byte {
@@ -156,3 +158,7 @@ func tryLine(number int64, r *Request) []byte {
 }
 
 func stopLine(number int64) []byte { return fmt.Appendf(nil, `{"type":"stop","try":%d}`+"\n", number) }
+
+func savedLine(number int64) []byte {
+	return fmt.Appendf(nil, `{"type":"saved","try":%d}`+"\n", number)
+}

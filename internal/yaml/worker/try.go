@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/lateack/lateack/internal/yaml/child"
@@ -21,12 +22,26 @@ var (
 
 // A try waits for a connection, and then for its answer.
 type try struct {
-	number   int64
-	request  *Request
-	assigned chan *connection
-	answered chan Answer
+	number      int64
+	request     *Request
+	assigned    chan *connection
+	answered    chan Answer
+	checkpoints chan Answer
 	// printed is guarded by the mutex of its process's output.
 	printed child.Tail
+}
+
+// offerCheckpoint reports whether there is such a try, and it has no other checkpoint waiting.
+func (t *try) offerCheckpoint(checkpoint Answer) bool {
+	if t == nil {
+		return false
+	}
+	select {
+	case t.checkpoints <- checkpoint:
+		return true
+	default:
+		return false
+	}
 }
 
 // workerWait is how long a try keeps its slot while no process has its function. That
@@ -36,7 +51,7 @@ const workerWait = 2 * time.Second
 // Run has a process run one try, once one has room, and returns its answer. timeout, if
 // positive, counts from then. Whatever Run returns, the try is no longer running.
 func (p *Pool) Run(ctx context.Context, request *Request, timeout time.Duration) (Answer, error) {
-	t := &try{request: request, assigned: make(chan *connection, 1), answered: make(chan Answer, 1)}
+	t := &try{request: request, assigned: make(chan *connection, 1), answered: make(chan Answer, 1), checkpoints: make(chan Answer, 1)}
 	c, err := p.awaitRoom(ctx, t)
 	if err != nil {
 		return Answer{}, err
@@ -46,25 +61,45 @@ func (p *Pool) Run(ctx context.Context, request *Request, timeout time.Duration)
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w after %v", ErrTimeout, timeout))
 		defer cancel()
 	}
-	// A frozen process would block these writes, so they are left to end with it.
+	out := &outgoing{conn: c.conn}
+	out.send(tryLine(t.number, request))
+	for {
+		select {
+		case answer := <-t.answered:
+			return answer, nil
+		case <-c.process.gone:
+			return t.lateAnswerOr(c.process.errorFor(t))
+		case <-ctx.Done():
+			out.send(stopLine(t.number))
+			return p.awaitStop(t, c, context.Cause(ctx))
+		case checkpoint := <-t.checkpoints:
+			if err := request.Checkpoint(checkpoint); err != nil {
+				out.send(stopLine(t.number))
+				_, _ = p.awaitStop(t, c, err) // whatever it answers, its work cannot be saved
+				return Answer{}, err
+			}
+			out.send(savedLine(t.number))
+		}
+	}
+}
+
+// outgoing writes a try's lines in order. A frozen process would block the writes, so they are left to end with it.
+type outgoing struct {
+	conn     net.Conn
+	lastSent chan struct{} // nil before the first line
+}
+
+func (o *outgoing) send(line []byte) {
+	previous := o.lastSent
 	sent := make(chan struct{})
+	o.lastSent = sent
 	go func() {
 		defer close(sent)
-		_, _ = c.conn.Write(tryLine(t.number, request)) // if the connection is lost, its reader ends the process
+		if previous != nil {
+			<-previous
+		}
+		_, _ = o.conn.Write(line) // if the connection is lost, its reader ends the process
 	}()
-
-	select {
-	case answer := <-t.answered:
-		return answer, nil
-	case <-c.process.gone:
-		return t.lateAnswerOr(c.process.errorFor(t))
-	case <-ctx.Done():
-	}
-	go func() {
-		<-sent
-		_, _ = c.conn.Write(stopLine(t.number))
-	}()
-	return p.awaitStop(t, c, context.Cause(ctx))
 }
 
 // awaitStop waits for a try that has been asked to stop, and kills its process if it will not.

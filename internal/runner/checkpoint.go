@@ -1,0 +1,53 @@
+package runner
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lateack/lateack/internal/flow"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// A Saver commits the checkpoints of a cast's tries, and applies them to the cast.
+type Saver interface {
+	SaveCheckpoint(ledger.Transition) error
+}
+
+// Checkpoint commits what a running try has done so far, and brings the input up to date.
+func (in *Input) Checkpoint(effects Effects) error {
+	c := in.cast
+	if !in.CanCheckpoint {
+		return flow.PermanentError(errors.New("only a stage or an undo with no transaction can make a checkpoint"))
+	}
+	// With no progress there is no fresh budget, or a stage that saves and then fails would never end.
+	sameData := effects.Data == nil || bytes.Equal(effects.Data, in.Data)
+	sameOutputs := effects.Outputs == nil || bytes.Equal(effects.Outputs, in.Outputs)
+	if sameData && sameOutputs && len(effects.Emits) == 0 {
+		return nil
+	}
+	c.traceEmits(c.tryContext, effects.Emits)
+	t := c.Rules().Checkpoint()
+	if err := c.addEffects(&t, effects, in); err != nil {
+		return err
+	}
+	if err := c.Saver.SaveCheckpoint(t); err != nil {
+		return err
+	}
+	c.tryBegan = time.Now()
+	in.Outputs = c.Outputs
+	if effects.Data != nil {
+		in.Data = effects.Data
+	}
+	return nil
+}
+
+func (c *Cast) traceEmits(ctx context.Context, emits []wire.Draft) {
+	if trace := c.Queue.Trace.Emit; trace != nil {
+		for i := range emits {
+			trace(ctx, &emits[i])
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Limit is a limit as a consumer has it. A zero field does not apply.
+type Limit struct {
+	Name string
+	// Spacing is the time between starts, of which Burst may come at once.
+	Spacing            time.Duration
+	Burst, Concurrency int
+	// Failures in a row open the breaker, for OpenFor at a time.
+	Failures int
+	OpenFor  time.Duration
+	// IsDivided is set if each value has its own allowance.
+	IsDivided bool
+}
+
+// An Allowance is a limit, and a value if that is divided. Neither may have a control character.
+type Allowance struct{ Limit, Value string }
+
+func (a Allowance) line() string { return "limit\t" + a.Limit + "\t" + a.Value }
+
+// TryReport is what a transition says of the try that led to it.
+type TryReport struct {
+	// Counts is set if the try shows how its service is. Failure is then empty if that answered.
+	Counts  bool
+	Failure string
+	// GoesOn is set if the try has not ended, and keeps its permits.
+	GoesOn bool
+}
+
+// Permits is what a try asks for.
+type Permits struct {
+	// From is in an order that every cast keeps to.
+	From []Allowance
+	// InSlot is how long the cast may wait for a rate without being held.
+	InSlot time.Duration
+	// Patience, if positive, is when a held cast comes back in any case.
+	Patience time.Duration
+}
+
+// TakePermits returns how long to wait before the try, or holds the cast (ErrHeld) and returns the
+// limit that it waits for. The claim's next transition gives the permits back. It can also fail as Commit does.
+func (c *Claim) TakePermits(ctx context.Context, p Permits) (wait time.Duration, heldAt string, err error) {
+	if c.permits != nil { // an outage has interrupted the try
+		return 0, "", nil
+	}
+	o := c.nextOp(opTakePermits)
+	o.lines = column(p.From, Allowance.line)
+	o.priority = int32(c.Priority)
+	o.inSlot = p.InSlot
+	o.patience = p.Patience
+	if err := c.writeFenced(ctx, o); err != nil {
+		return 0, "", err
+	}
+	c.seq++
+	if !o.answer.goesOn {
+		c.givenUp = true
+		if i := slices.Index(o.lines, o.answer.heldIn); i >= 0 {
+			heldAt = p.From[i].Limit
+		}
+		return 0, heldAt, ErrHeld
+	}
+	c.permits = o.lines
+	return o.answer.wait, "", nil
+}
+
+func (g *group) queueLockAllowances(ops []*op) {
+	var lines []string
+	for _, o := range ops {
+		lines = append(lines, o.lines...)
+	}
+	if len(lines) > 0 {
+		g.batch.Queue(sql("lock_allowances"), lines)
+	}
+}
+
+func (g *group) queueTakePermits(ops []*op) {
+	if len(ops) == 0 {
+		return
+	}
+	query := g.batch.Queue(sql("take_permits"),
+		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opSeq),
+		column(ops, func(o *op) string { return strings.Join(o.lines, "\n") }),
+		sparse(ops, opPriority),
+		column(ops, func(o *op) time.Duration { return o.inSlot }),
+		column(ops, func(o *op) time.Duration { return o.patience }))
+	var (
+		token  int64
+		wait   *time.Duration
+		heldIn *string
+	)
+	forEachRow(query, []any{&token, &wait, &heldIn}, func() {
+		if wait != nil {
+			g.byToken[token].answer = answer{applied: true, goesOn: true, wait: *wait}
+		}
+		if heldIn != nil {
+			g.byToken[token].answer = answer{applied: true, heldIn: *heldIn}
+		}
+	})
+}
+
+func (g *group) queueReturnPermits(ops []*op) {
+	var returning []*op
+	for _, o := range ops {
+		if len(o.lines) > 0 && o.kind != opTakePermits {
+			returning = append(returning, o)
+		}
+	}
+	if len(returning) == 0 {
+		return
+	}
+	g.batch.Queue(sql("return_permits"),
+		column(returning, opQueue), column(returning, opID), column(returning, opToken), column(returning, opSeq),
+		column(returning, func(o *op) bool { return o.transition.Try.Counts }),
+		sparse(returning, func(o *op) string { return o.transition.Try.Failure }))
+}
+
+// registerLimits puts this consumer's limits in force for the whole fleet.
+func (s *Session) registerLimits(ctx context.Context) error {
+	if len(s.cfg.Limits) == 0 {
+		return nil
+	}
+	return retryContended(ctx, func() error {
+		b := newBatch()
+		for _, l := range s.cfg.Limits {
+			b.Queue(sql("register_limit"), l.Name, l.Spacing, max(l.Burst, 1), l.Concurrency, l.Failures, l.OpenFor, l.IsDivided)
+			b.Queue(sql("fit_allowances"), l.Name)
+		}
+		for _, queue := range s.queues {
+			b.Queue(sql("hurry_grants"), queue)
+		}
+		return commit(ctx, s.chores, b)
+	})
+}
+
+// SweepLimits serves the lines that have room, takes back the grants that a queue
+// is not using while another waits, and deletes the allowances that are idle.
+func (s *Session) SweepLimits(ctx context.Context) error {
+	if len(s.cfg.Limits) == 0 {
+		return nil
+	}
+	var errs []error
+	sweep := func(statement string, args ...any) {
+		err := s.chore(ctx, func(b *pgx.Batch) { b.Queue(sql(statement), args...) })
+		if !contended(err) { // the next sweep will do
+			errs = append(errs, err)
+		}
+	}
+	for _, l := range s.cfg.Limits {
+		sweep("serve_allowances", l.Name)
+		sweep("prune_allowances", l.Name)
+	}
+	sweep("evict_idle_queues")
+	return errors.Join(errs...)
+}
+
+// HeldAt is how a limit stands for some queues.
+type HeldAt struct {
+	// Casts counts theirs that wait for a grant.
+	Casts int
+	// Stopped is set if the limit is paused, or is undivided and has its breaker open.
+	Stopped bool
+}
+
+// CountHeld returns how each of the limits stands for the queues. It counts up to most casts for a queue.
+// It also looks for casts of theirs to resume, since another consumer's grant is not announced.
+func (s *Session) CountHeld(ctx context.Context, queues, limits []string, most int) (map[string]HeldAt, error) {
+	held := map[string]HeldAt{}
+	var announce func()
+	err := s.chore(ctx, func(b *pgx.Batch) {
+		var limit string
+		var at HeldAt
+		forEachRow(b.Queue(sql("count_held_at"), queues, limits, most), []any{&limit, &at.Casts, &at.Stopped}, func() { held[limit] = at })
+		announce = s.queueCountResumable(b, queues)
+	})
+	if err == nil {
+		announce()
+	}
+	return held, err
+}

@@ -1,0 +1,73 @@
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// Signal is a named event for one cast. Its names must be as a message's are, and its data must be JSON.
+type Signal struct {
+	Queue, ID, Name string
+	Data            []byte
+}
+
+// Signal records a signal, and wakes its cast if that is waiting for it. It reports
+// false if the cast has had a signal of that name already, or has ended.
+func (l *Ledger) Signal(ctx context.Context, s Signal) (recorded bool, err error) {
+	err = l.pool.QueryRow(ctx, sql("signal"), s.Queue, s.ID, s.Name, s.Data).Scan(&recorded)
+	return recorded, explain(err)
+}
+
+// EnqueueSignal is [Ledger.Signal] in the caller's transaction.
+func EnqueueSignal(ctx context.Context, tx pgx.Tx, s Signal) error {
+	_, err := tx.Exec(ctx, sql("signal"), s.Queue, s.ID, s.Name, s.Data)
+	return explain(err)
+}
+
+// Signal records a signal that came as a message.
+func (s *Session) Signal(ctx context.Context, signal Signal) error {
+	var announce func()
+	err := s.persistBatch(ctx, func(b *pgx.Batch) {
+		b.Queue(sql("signal"), signal.Queue, signal.ID, signal.Name, signal.Data)
+		announce = s.queueCountResumable(b, []string{signal.Queue})
+	})
+	if err == nil {
+		announce()
+	}
+	return err
+}
+
+// SignalWait is a cast's wait for a signal.
+type SignalWait struct {
+	Name string
+	// Until, if not zero, is when the wait times out.
+	Until time.Time
+	// Patience, if positive, is when a held cast comes back in any case.
+	Patience time.Duration
+	// Progress is saved with the hold, and FreeKey gives up the cast's key for it.
+	Progress string
+	FreeKey  bool
+}
+
+// AwaitSignal returns the signal's data, or nil if the wait has timed out. Otherwise it holds the cast (ErrHeld). It can also fail as Commit does.
+func (c *Claim) AwaitSignal(ctx context.Context, w SignalWait) ([]byte, error) {
+	if c.givenUp {
+		return nil, ErrLost
+	}
+	var verdict string
+	var detail []byte
+	until := pgtype.Timestamptz{Time: w.Until, Valid: !w.Until.IsZero()}
+	err := c.session.persistBatch(ctx, func(b *pgx.Batch) {
+		scanInto(b.Queue(sql("await_signal"), c.Queue, c.ID, c.token, c.seq, w.Name, until, w.Patience, w.Progress, w.FreeKey), &verdict, &detail)
+	})
+	if err != nil || verdict == "met" || verdict == "timed out" {
+		return detail, err
+	}
+	if verdict == "held" && !w.Until.IsZero() {
+		c.session.resumable[c.Queue].oneIn(time.Until(w.Until))
+	}
+	return nil, c.applyStop(verdict, string(detail))
+}

@@ -1,0 +1,102 @@
+package lateack
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lateack/lateack/internal/runner"
+	"github.com/lateack/lateack/internal/wire"
+	"github.com/lateack/lateack/ledger"
+)
+
+// Limit protects something that stages call. It applies to every try of every stage
+// that has a limit of this name, in all queues and consumers of a ledger. Waiting for it
+// costs no attempt. A zero field does not apply.
+//
+// Give every stage the same settings for a name. Between consumers, those of the one that started last are in force.
+type Limit struct {
+	Name string
+	// Rate is how many tries may start a second. They are spaced evenly, except that
+	// Burst of them may start at once after a lull. The default Burst is 1.
+	Rate  float64
+	Burst int
+	// Concurrency is how many tries may run at once.
+	Concurrency int
+	Breaker     Breaker
+	// Per, if set, gives each value an allowance and a breaker of its own. [Per] makes one.
+	Per Divider
+}
+
+// Breaker stops the tries under a limit while they keep failing.
+type Breaker struct {
+	// Failures is how many tries in a row must fail in a way that is retried, for the breaker to open.
+	Failures int
+	// For is the time between the tries that then probe the service. After one
+	// succeeds, ever more tries may run at once.
+	For time.Duration
+}
+
+// A Divider says which of a limit's allowances a cast uses. The zero Divider gives all casts the same.
+type Divider struct {
+	valueOf func(*runner.Input) (string, error)
+}
+
+// Per divides a limit by what value returns, such as a tenant. It is called before each try, and
+// must give the same answer every time. An error makes a dead letter. T need not be the pipeline's own type.
+func Per[T any](value func(*Cast[T]) (string, error)) Divider {
+	return Divider{valueOf: compileKey(value)}
+}
+
+// The bounds of a limit's settings.
+const (
+	maxRate  = 100_000
+	maxCount = 1_000_000
+)
+
+func (l Limit) check() error {
+	slowest := 1 / (366 * 24 * time.Hour).Seconds()
+	switch {
+	case l.Rate != 0 && !(slowest <= l.Rate && l.Rate <= maxRate):
+		return fmt.Errorf("its Rate must be from one a year to %d a second", maxRate)
+	case min(l.Burst, l.Concurrency, l.Breaker.Failures) < 0 || max(l.Burst, l.Concurrency, l.Breaker.Failures) > maxCount:
+		return fmt.Errorf("its Burst, Concurrency and Failures must be from 0 to %d", maxCount)
+	case l.Burst > 0 && l.Rate == 0:
+		return errors.New("it has a Burst but no Rate")
+	case l.Burst > 0 && float64(l.Burst)/l.Rate > wire.MaxWait.Seconds():
+		return errors.New("its Rate would take over ten years to make up for its Burst")
+	case (l.Breaker.Failures == 0) != (l.Breaker.For == 0) || l.Breaker.For < 0:
+		return errors.New("its Breaker needs both Failures and For")
+	}
+	return wire.RequireName("its Name", l.Name)
+}
+
+// compileLimits checks a stage's limits, and returns them in the order in which casts ask for them.
+func compileLimits(limits []Limit) ([]runner.Limit, error) {
+	var compiled []runner.Limit
+	seen := map[string]bool{}
+	for _, l := range limits {
+		if err := l.check(); err != nil {
+			return nil, fmt.Errorf("the limit %q: %w", l.Name, err)
+		}
+		if seen[l.Name] {
+			return nil, fmt.Errorf("it has the limit %q twice", l.Name)
+		}
+		seen[l.Name] = true
+		settings := ledger.Limit{
+			Name:        l.Name,
+			Burst:       cmp.Or(l.Burst, 1),
+			Concurrency: l.Concurrency,
+			Failures:    l.Breaker.Failures,
+			OpenFor:     l.Breaker.For,
+			IsDivided:   l.Per.valueOf != nil,
+		}
+		if l.Rate > 0 {
+			settings.Spacing = time.Duration(float64(time.Second) / l.Rate)
+		}
+		compiled = append(compiled, runner.Limit{Settings: settings, Per: l.Per.valueOf})
+	}
+	runner.SortLimits(compiled)
+	return compiled, nil
+}
