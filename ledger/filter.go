@@ -37,9 +37,13 @@ func (f Filter) query(statement string, extra ...string) (string, pgx.NamedArgs)
 	conditions, args := f.conditions()
 	args["limit"] = f.Limit
 	args["whole"] = f.Whole
+	order := "order by " + f.order() + ", c.id"
+	if f.Limit != 0 {
+		order += " limit @limit::int"
+	}
 	filled := strings.NewReplacer(
 		"true /* filter */", strings.Join(append(conditions, extra...), " and "),
-		"/* order */", "order by "+f.order()+", c.id limit nullif(@limit::int, 0)")
+		"/* order */", order)
 	return filled.Replace(sql(statement)), args
 }
 

@@ -67,10 +67,16 @@ var ErrNotFound = errors.New("no such cast in the ledger")
 
 // Get returns one cast with its data and history, or ErrNotFound.
 func (l *Ledger) Get(ctx context.Context, queue, id string) (Cast, error) {
-	for c, err := range l.List(ctx, Filter{Queue: queue, IDs: []string{id}, Whole: true}) {
-		return c, err
+	// Programs poll this, and planning the statement takes longer than running it. So unlike List, it lets Postgres keep a plan.
+	statement, args := Filter{Whole: true}.query("list", "c.queue = @queue and c.id = @id")
+	args["queue"] = queue
+	args["id"] = id
+	rows, _ := l.pool.Query(ctx, statement, args)
+	c, err := pgx.CollectOneRow(rows, scanCast)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return c, ErrNotFound
 	}
-	return Cast{}, ErrNotFound
+	return c, explain(err)
 }
 
 // List streams the matching casts, oldest first, in constant memory. It changes nothing.
@@ -93,7 +99,7 @@ func (l *Ledger) List(ctx context.Context, f Filter) iter.Seq2[Cast, error] {
 	}
 }
 
-func scanCast(rows pgx.Rows) (Cast, error) {
+func scanCast(rows pgx.CollectableRow) (Cast, error) {
 	var (
 		c                     Cast
 		due                   *time.Time

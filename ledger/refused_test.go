@@ -9,10 +9,10 @@ import (
 func TestARefusedCastsWaitDoublesUpToAMinuteAndIsThenForgotten(t *testing.T) {
 	var refused refusedCasts
 	now := time.Now()
-	wantWait := func(seconds time.Duration) {
+	wantWait := func(seconds int) {
 		t.Helper()
 		refused.add(ref{"q", "a"}, now)
-		now = now.Add(seconds * time.Second)
+		now = now.Add(time.Duration(seconds) * time.Second)
 		if len(refused.waiting(now.Add(-time.Millisecond))) != 1 || len(refused.waiting(now)) != 0 {
 			t.Fatalf("the wait is not %d seconds", seconds)
 		}

@@ -128,8 +128,7 @@ func (r *report) add(e event) {
 	case e.Test != "" && e.Action == "fail":
 		r.fail(e.testID, "failed")
 	case e.Action == "skip" && isExcusedSkip(r.pending[e.testID]):
-		fmt.Fprint(r.out, r.pending[e.testID])
-		delete(r.pending, e.testID)
+		r.flush(e.testID)
 	case e.Test != "" && e.Action == "skip":
 		r.fail(e.testID, "skipped")
 	case e.Action == "fail":
@@ -146,8 +145,11 @@ func isExcusedSkip(output string) bool {
 func (r *report) output(e event) {
 	isBenchmark := strings.HasPrefix(e.Test, "Benchmark")
 	switch {
-	case r.verbose || isBenchmark:
+	case isBenchmark || r.verbose && e.Test == "":
 		fmt.Fprint(r.out, e.Output)
+	case r.verbose:
+		fmt.Fprint(r.out, e.Output)
+		r.pending[e.testID] += e.Output // it may say why the test is skipped
 	case e.Test == "":
 		if e.Output != "PASS\n" && !strings.HasSuffix(e.Output, "[no test files]\n") {
 			fmt.Fprint(r.out, e.Output)
@@ -157,9 +159,16 @@ func (r *report) output(e event) {
 	}
 }
 
-func (r *report) fail(id testID, how string) {
-	fmt.Fprint(r.out, r.pending[id])
+// flush prints the output of a test that has ended, unless that has been printed as it came.
+func (r *report) flush(id testID) {
+	if !r.verbose {
+		fmt.Fprint(r.out, r.pending[id])
+	}
 	delete(r.pending, id)
+}
+
+func (r *report) fail(id testID, how string) {
+	r.flush(id)
 	r.failed = append(r.failed, strings.TrimSpace(how+": "+id.Package+" "+id.Test))
 	r.blamed[id.Package] = true
 }

@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -155,30 +154,21 @@ func (e *Env) deleteQueues() error {
 	if err != nil {
 		return err
 	}
-	suffixes := []string{"", ".dead", ".retry.125ms", ".retry.250ms", ".retry.500ms"}
-	for seconds := 1; seconds <= 512; seconds *= 2 {
-		suffixes = append(suffixes, fmt.Sprintf(".retry.%ds", seconds))
-	}
-	for _, queue := range e.queues {
-		for _, suffix := range suffixes {
-			if _, err := ch.QueueDelete(queue+suffix, false, false, false); err != nil {
-				return fmt.Errorf("delete queue %s: %w", queue+suffix, err)
-			}
-		}
-	}
-	return nil
+	return servers.DeleteQueuesOn(ch, e.queues...)
 }
 
 // Eventually waits until done returns true, and fails the test after [Timeout].
 // what completes the sentence "waiting for ...".
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Timeout)
-	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
-		if time.Now().After(deadline) {
+	began := time.Now()
+	for !done() {
+		waited := time.Since(began)
+		if waited > Timeout {
 			t.Fatalf("gave up after %v waiting for %s", Timeout, what)
 		}
-		time.Sleep(pause)
+		// Most conditions are queries, and polling them hard would take the machine from what they wait for.
+		time.Sleep(min(5*time.Millisecond+waited/4, 100*time.Millisecond))
 	}
 }
 
