@@ -41,6 +41,9 @@ queues:
       - method: act
         retry: {attempts: 2, initial: 1ms}
         stages: [{name: act, worker: one}, {name: between, output: '0'}, {name: results, worker: one}]
+      - {method: count, stages: [{name: count, worker: one, retry: {attempts: 2, initial: 1ms}}]}
+      - {method: count-for-ever, stages: [{name: count_for_ever, worker: one}]}
+      - {method: undone, stages: [{name: echo, worker: one, undo: {worker: many}}, {name: act, worker: one, undo: {worker: {name: one, function: undo_echo}}}]}
       - method: judged
         stages:
           - name: act
@@ -74,6 +77,8 @@ func TestWorkerConformance(t *testing.T) {
 			r.conformOutcomes()
 			r.conformFields()
 			r.conformData()
+			r.conformCheckpoints()
+			r.conformUndo()
 			r.conformOutput()
 			r.conformConcurrency()
 			r.conformStopping()
@@ -148,6 +153,33 @@ func (r *workerRig) conformData() {
 	large := `[9007199254740993,"` + strings.Repeat(`\n`, 200_000) + `"]`
 	r.cast("large", "echo", large)
 	r.wantResult("large", large)
+}
+
+func (r *workerRig) conformCheckpoints() {
+	r.cast("counter", "count", `{}`)
+	r.wantResult("counter", `4`)
+	for n := range 4 {
+		r.await(fmt.Sprint("counter/kept-", n), ledger.Done)
+	}
+	equal(r.t, "the follow-ups of counter", r.count(ledger.Filter{Parent: "counter"}), 4)
+
+	// Its worker would not be killed for ten minutes, so only the checkpoint can stop it.
+	r.cast("endless", "count-for-ever", `{}`)
+	r.awaitStart("endless")
+	_, err := r.ledger.Cancel(r.t.Context(), r.queue, "endless")
+	r.check(err)
+	r.await("endless", ledger.Cancelled)
+}
+
+// conformUndo has a stage whose work was done but whose output cannot be saved, and so is undone too.
+func (r *workerRig) conformUndo() {
+	r.cast("unsaved", "undone", `7`)
+	r.await("unsaved", ledger.Dead)
+	_, err := r.ledger.Discard(r.t.Context(), ledger.Filter{Queue: r.queue, IDs: []string{"unsaved"}})
+	r.check(err)
+	r.await("unsaved", ledger.Cancelled)
+	r.wantResult("unsaved/undid-echo", `["cancelled", true, 7, true]`)
+	r.wantResult("unsaved/undid-act", `["cancelled", false, null, true]`)
 }
 
 func (r *workerRig) conformOutput() {

@@ -17,11 +17,20 @@ const MAX_LOG_PIECE = 64 << 10;
 
 /**
  * How a try went, in the protocol's terms. The output and the follow-ups are JSON text.
- * @typedef {{next: string, output?: string, emits?: string[], error?: string, seconds?: number, stage?: string}} Answer
+ * @typedef {{next: string, output?: string, emits?: string[], error?: string, seconds?: number, stage?: string, acted?: boolean}} Answer
  */
 
 /** @type {WeakMap<Cast, string[]>} */
 const emitsOf = new WeakMap();
+
+/**
+ * What commits a cast's checkpoints. The output and the follow-ups are JSON text.
+ * @type {WeakMap<Cast, (output: string, emits: string[]) => Promise<void>>}
+ */
+const saverOf = new WeakMap();
+
+/** @param {Cast} cast */
+const outputName = (cast) => (cast.undo ? `${cast.stage}.undo` : cast.stage);
 
 /** One request, as one try of one stage sees it. Changing a field saves nothing: what a stage returns is saved. */
 class Cast {
@@ -75,6 +84,11 @@ class Cast {
    */
   properties = {};
   /**
+   * Null, except in an undo. idempotency_key is the stage's own, and committed is false if the stage only may have had an effect.
+   * @type {{state: string, cause: string, idempotency_key: string, committed: boolean} | null}
+   */
+  undo = null;
+  /**
    * The W3C trace headers of this try, for OpenTelemetry's propagation.extract.
    * @type {Record<string, string>}
    */
@@ -102,6 +116,28 @@ class Cast {
     const encodable = data instanceof Uint8Array ? { ...rest, data_base64: Buffer.from(data).toString("base64") } : message;
     // The stage may go on to change what the message refers to, so it is encoded now.
     emitsOf.get(this)?.push(toJSON(encodable));
+  }
+
+  /**
+   * What this stage last committed, at a checkpoint or a Snooze. Null if it has committed nothing.
+   * @returns {any}
+   */
+  get saved() {
+    return Object.hasOwn(this.results, outputName(this)) ? this.results[outputName(this)] : null;
+  }
+
+  /**
+   * Commits an output and the follow-ups so far, and resolves when that is durable. The try goes on.
+   * The next try finds the output in saved, and has a fresh retry budget. It rejects if the try is to stop.
+   * @param {unknown} output
+   * @returns {Promise<void>}
+   */
+  async checkpoint(output) {
+    const text = toJSON(output);
+    const emits = emitsOf.get(this) ?? [];
+    emitsOf.set(this, []);
+    await saverOf.get(this)?.(text, emits);
+    this.results[outputName(this)] = fromJSON(`[${text}]`)[0];
   }
 }
 
@@ -226,7 +262,7 @@ async function call(stage, cast) {
   try {
     return { ...answer, output: toJSON(outcome.output), emits: emitsOf.get(cast) };
   } catch (error) {
-    return { next: "dead", error: `the stage's output is not JSON: ${error}` };
+    return { next: "dead", error: `the stage's output is not JSON: ${error}`, acted: true };
   }
 }
 
@@ -250,14 +286,60 @@ function describe(error) {
  * @returns {string}
  */
 function answerLine(number, answer) {
-  const { next, output = "null", emits = [], error = "", seconds = 0, stage = "" } = answer;
-  const head = JSON.stringify({ type: "done", try: number, then: next, error: error.slice(0, 1 << 20), seconds, stage });
+  const { next, output = "null", emits = [], error = "", seconds = 0, stage = "", acted = false } = answer;
+  const head = JSON.stringify({ type: "done", try: number, then: next, error: error.slice(0, 1 << 20), seconds, stage, acted });
   const line = `${head.slice(0, -1)},"output":${output},"emit":[${emits.join(",")}]}`;
   const size = Buffer.byteLength(line);
   if (size < MAX_LINE_SIZE) {
     return line;
   }
-  return answerLine(number, { next: "dead", error: `the stage's output and follow-ups are ${size} bytes; the limit is ${MAX_LINE_SIZE}` });
+  return answerLine(number, { next: "dead", error: tooLarge(size), acted: true });
+}
+
+/** @param {number} size */
+const tooLarge = (size) => `the stage's output and follow-ups are ${size} bytes; the limit is ${MAX_LINE_SIZE}`;
+
+/** The consumer's side of one try. */
+class RunningTry {
+  controller = new AbortController();
+  /** The latest checkpoint. The consumer takes one at a time. */
+  lastCheckpoint = Promise.resolve();
+  /** Is called when the consumer has saved a checkpoint, or has asked the try to stop. */
+  wake = () => {};
+
+  /**
+   * @param {number} number
+   * @param {(line: string) => void} send
+   */
+  constructor(number, send) {
+    this.number = number;
+    this.send = send;
+  }
+
+  stop() {
+    this.controller.abort();
+    this.wake();
+  }
+
+  /**
+   * @param {string} output
+   * @param {string[]} emits
+   */
+  checkpoint(output, emits) {
+    const line = `{"type":"checkpoint","try":${this.number},"output":${output},"emit":[${emits.join(",")}]}`;
+    this.lastCheckpoint = this.lastCheckpoint.then(async () => {
+      if (Buffer.byteLength(line) >= MAX_LINE_SIZE) {
+        throw new Permanent(tooLarge(Buffer.byteLength(line)));
+      }
+      this.controller.signal.throwIfAborted();
+      await new Promise((resolve) => {
+        this.wake = () => resolve(undefined);
+        this.send(line);
+      });
+      this.controller.signal.throwIfAborted();
+    });
+    return this.lastCheckpoint;
+  }
 }
 
 /**
@@ -314,7 +396,7 @@ function serve(stages, { concurrency = 1 } = {}) {
     throw new Error("LATEACK_SOCKET is not set; name this command under workers, and run the consumer");
   }
   const socket = net.connect(path);
-  /** @type {Map<number, AbortController>} */
+  /** @type {Map<number, RunningTry>} */
   const running = new Map();
   /** @type {AsyncLocalStorage<number>} */
   const currentTry = new AsyncLocalStorage();
@@ -324,11 +406,15 @@ function serve(stages, { concurrency = 1 } = {}) {
 
   /** @param {{try: number, function: string, cast: Partial<Cast>, trace: Record<string, string>}} request */
   async function runTry(request) {
-    const controller = new AbortController();
-    running.set(request.try, controller);
-    const cast = new Cast({ ...request.cast, trace: request.trace, stopping: controller.signal });
+    const thisTry = new RunningTry(request.try, send);
+    running.set(request.try, thisTry);
+    const cast = new Cast({ ...request.cast, trace: request.trace, stopping: thisTry.controller.signal });
+    saverOf.set(cast, (output, emits) => thisTry.checkpoint(output, emits));
     const stage = Object.hasOwn(stages, request.function) ? stages[request.function] : stages["*"];
     const answer = await call(stage, cast).catch((error) => ({ next: "retry", error: describe(error) }));
+    // The stage may not have awaited its checkpoint. If that fails, the consumer knows why.
+    await thisTry.lastCheckpoint.catch(() => {});
+    saverOf.set(cast, () => Promise.reject(new Error("the try has ended, so it can make no checkpoint")));
     running.delete(request.try);
     send(answerLine(request.try, answer));
   }
@@ -338,7 +424,9 @@ function serve(stages, { concurrency = 1 } = {}) {
     if (message.type === "try") {
       currentTry.run(message.try, runTry, message);
     } else if (message.type === "stop") {
-      running.get(message.try)?.abort();
+      running.get(message.try)?.stop();
+    } else if (message.type === "saved") {
+      running.get(message.try)?.wake();
     }
   });
   // If tries are still running, the consumer has gone, and another may have their casts already.
@@ -361,18 +449,28 @@ function serve(stages, { concurrency = 1 } = {}) {
  * @param {Stage} stage
  * @param {unknown} [data] It passes through JSON, as the output does.
  * @param {Partial<Cast>} [fields]
- * @returns {Promise<{next: string, output: any, emits: any[], error: string, seconds: number, stage: string}>}
+ * @returns {Promise<{next: string, output: any, emits: any[], error: string, seconds: number, stage: string, checkpoints: any[]}>}
  */
 async function run(stage, data, fields = {}) {
   const defaults = { id: "test", queue: "test", stage: stage.name, idempotency_key: "0".repeat(32) };
-  const answer = await call(stage, new Cast({ ...defaults, ...fields, data: fromJSON(`[${toJSON(data)}]`)[0] }));
+  const cast = new Cast({ ...defaults, ...fields, data: fromJSON(`[${toJSON(data)}]`)[0] });
+  /** @type {any[]} */
+  const checkpoints = [];
+  /** @type {string[]} */
+  const sent = [];
+  saverOf.set(cast, async (output, emits) => {
+    checkpoints.push(fromJSON(`[${output}]`)[0]);
+    sent.push(...emits);
+  });
+  const answer = await call(stage, cast);
   return {
     next: answer.next,
     output: fromJSON(`[${answer.output ?? "null"}]`)[0],
-    emits: (answer.emits ?? []).map(fromJSON),
+    emits: [...sent, ...(answer.emits ?? [])].map(fromJSON),
     error: answer.error ?? "",
     seconds: answer.seconds ?? 0,
     stage: answer.stage ?? "",
+    checkpoints,
   };
 }
 

@@ -5,7 +5,7 @@ const assert = require("node:assert/strict");
 const { test } = require("node:test");
 const lateack = require("../node");
 
-const nothing = { output: null, emits: [], error: "", seconds: 0, stage: "" };
+const nothing = { output: null, emits: [], error: "", seconds: 0, stage: "", checkpoints: [] };
 
 /**
  * @param {Error} error
@@ -40,6 +40,18 @@ test("outcomes", async () => {
   for (const [outcome, want] of cases) {
     assert.deepEqual(await lateack.run(throwing(outcome)), { ...nothing, ...want });
   }
+});
+
+test("checkpoints keep their follow-ups", async () => {
+  /** @param {lateack.Cast} cast */
+  async function stage(cast) {
+    cast.emit({ method: "kept" });
+    await cast.checkpoint(cast.saved + 1);
+    cast.emit({ method: "dropped" });
+    throw new lateack.Fail(`at ${cast.saved}`);
+  }
+  const got = await lateack.run(stage, null, { results: { stage: 1 } });
+  assert.deepEqual(got, { ...nothing, next: "fail", error: "at 2", emits: [{ method: "kept" }], checkpoints: [2] });
 });
 
 test("other errors are thrown", () => assert.rejects(lateack.run(throwing(new RangeError())), RangeError));

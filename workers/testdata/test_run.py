@@ -21,20 +21,29 @@ class Run(unittest.TestCase):
             cast.emit(data=b"\xff")
             return (cast.data, cast.attempt, cast.stage)
 
-        want = Result("next", [{"1": [2**70]}, 3, "stage"], [{"data_base64": "/w=="}], "", 0, "")
+        want = Result("next", [{"1": [2**70]}, 3, "stage"], [{"data_base64": "/w=="}], "", 0, "", [])
         self.assertEqual(run(stage, {1: (2**70,)}, attempt=3), want)
 
     def test_outcomes(self):
         mail = [{"method": "mail"}]
         for outcome, want in [
-            (lateack.Finish(1), Result("finish", 1, mail, "", 0, "")),
-            (lateack.Snooze(5, 1), Result("snooze", 1, mail, "", 5, "")),
-            (lateack.Goto("b"), Result("goto", None, mail, "", 0, "b")),
-            (lateack.RetryAfter("busy", 5), Result("retry", None, [], "busy", 5, "")),
-            (lateack.Permanent("why"), Result("dead", None, [], "why", 0, "")),
-            (lateack.Fail("no"), Result("fail", None, [], "no", 0, "")),
+            (lateack.Finish(1), Result("finish", 1, mail, "", 0, "", [])),
+            (lateack.Snooze(5, 1), Result("snooze", 1, mail, "", 5, "", [])),
+            (lateack.Goto("b"), Result("goto", None, mail, "", 0, "b", [])),
+            (lateack.RetryAfter("busy", 5), Result("retry", None, [], "busy", 5, "", [])),
+            (lateack.Permanent("why"), Result("dead", None, [], "why", 0, "", [])),
+            (lateack.Fail("no"), Result("fail", None, [], "no", 0, "", [])),
         ]:
             self.assertEqual(run(raising(outcome)), want)
+
+    def test_checkpoints_keep_their_follow_ups(self):
+        def stage(cast):
+            cast.emit(method="kept")
+            cast.checkpoint(cast.saved + 1)
+            cast.emit(method="dropped")
+            raise lateack.Fail(f"at {cast.saved}")
+
+        self.assertEqual(run(stage, results={"stage": 1}), Result("fail", None, [{"method": "kept"}], "at 2", 0, "", [2]))
 
     def test_other_errors_are_raised(self):
         with self.assertRaises(KeyError):

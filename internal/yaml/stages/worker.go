@@ -47,6 +47,8 @@ func (w *Worker) do(ctx context.Context, _ pgx.Tx, in *input) (answer, error) {
 		return answer{}, &flow.Outcome{Kind: flow.Interrupted, Err: err}
 	case err != nil:
 		return answer{}, err
+	case said.Acted && Then(said.Then) == Dead:
+		return answer{}, flow.AfterEffect(lateack.Permanent(errors.New(said.Error)))
 	}
 
 	got := answer{

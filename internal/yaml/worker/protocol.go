@@ -60,6 +60,8 @@ type Answer struct {
 	// Seconds is the wait of a snooze or a retry, and Stage where goto leads.
 	Seconds float64 `json:"seconds"`
 	Stage   string  `json:"stage"`
+	// Acted is set on a dead letter whose stage did its work, which the worker could not encode.
+	Acted bool `json:"acted"`
 }
 
 // nonsense is the error for something that a worker should not have sent.

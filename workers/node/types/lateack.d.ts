@@ -12,6 +12,7 @@ export type Answer = {
     error?: string;
     seconds?: number;
     stage?: string;
+    acted?: boolean;
 };
 /**
  * Offers stages to the consumer, by name, and runs them until that stops. The process then exits.
@@ -27,7 +28,7 @@ export function serve(stages: Record<string, Stage>, { concurrency }?: {
  * @param {Stage} stage
  * @param {unknown} [data] It passes through JSON, as the output does.
  * @param {Partial<Cast>} [fields]
- * @returns {Promise<{next: string, output: any, emits: any[], error: string, seconds: number, stage: string}>}
+ * @returns {Promise<{next: string, output: any, emits: any[], error: string, seconds: number, stage: string, checkpoints: any[]}>}
  */
 export function run(stage: Stage, data?: unknown, fields?: Partial<Cast>): Promise<{
     next: string;
@@ -36,6 +37,7 @@ export function run(stage: Stage, data?: unknown, fields?: Partial<Cast>): Promi
     error: string;
     seconds: number;
     stage: string;
+    checkpoints: any[];
 }>;
 /** One request, as one try of one stage sees it. Changing a field saves nothing: what a stage returns is saved. */
 export class Cast {
@@ -82,6 +84,24 @@ export class Cast {
      * @type {Record<string, any>}
      */
     meta: Record<string, any>;
+    /** Where the message was first sent. */
+    exchange: string;
+    routing_key: string;
+    /**
+     * Those of the message's AMQP properties that it had.
+     * @type {Record<string, any>}
+     */
+    properties: Record<string, any>;
+    /**
+     * Null, except in an undo. idempotency_key is the stage's own, and committed is false if the stage only may have had an effect.
+     * @type {{state: string, cause: string, idempotency_key: string, committed: boolean} | null}
+     */
+    undo: {
+        state: string;
+        cause: string;
+        idempotency_key: string;
+        committed: boolean;
+    } | null;
     /**
      * The W3C trace headers of this try, for OpenTelemetry's propagation.extract.
      * @type {Record<string, string>}
@@ -98,6 +118,18 @@ export class Cast {
      * @param {Record<string, unknown>} message
      */
     emit(message: Record<string, unknown>): void;
+    /**
+     * What this stage last committed, at a checkpoint or a Snooze. Null if it has committed nothing.
+     * @returns {any}
+     */
+    get saved(): any;
+    /**
+     * Commits an output and the follow-ups so far, and resolves when that is durable. The try goes on.
+     * The next try finds the output in saved, and has a fresh retry budget. It rejects if the try is to stop.
+     * @param {unknown} output
+     * @returns {Promise<void>}
+     */
+    checkpoint(output: unknown): Promise<void>;
 }
 /** The base of what a stage throws to say what follows it. */
 export class Outcome extends Error {

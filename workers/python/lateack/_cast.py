@@ -7,7 +7,7 @@ import json
 import threading
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Callable
 
 
 @dataclass
@@ -43,6 +43,9 @@ class Cast:
     exchange: str = ""
     routing_key: str = ""
     properties: dict[str, Any] = field(default_factory=dict)
+    #: None, except in an undo. There it has the ending's ``state`` and ``cause``, the stage's own
+    #: ``idempotency_key``, and ``committed``, which is false if the stage only may have had an effect.
+    undo: dict[str, Any] | None = None
     #: The W3C trace headers of this try, for OpenTelemetry's ``propagate.extract``.
     trace: dict[str, str] = field(default_factory=dict)
     #: Is set when the try has timed out or been cancelled, and is to end soon.
@@ -50,6 +53,27 @@ class Cast:
 
     def __post_init__(self) -> None:
         self._emits: list[str] = []
+        # Commits an output and follow-ups, which are JSON text. A Cast that a test has made saves nothing.
+        self._save: Callable[[str, list[str]], None] = lambda output, emits: None
+
+    @property
+    def saved(self) -> Any:
+        """What this stage last committed, at a checkpoint or a Snooze. None if it has committed nothing."""
+        return self.results.get(self._output_name)
+
+    @property
+    def _output_name(self) -> str:
+        return self.stage if self.undo is None else self.stage + ".undo"
+
+    def checkpoint(self, output: Any) -> None:
+        """Commits an output and the follow-ups so far, and returns when that is durable. The try goes on.
+
+        The next try finds the output in ``saved``, and has a fresh retry budget. It raises Stopped if the try is to stop.
+        """
+        text = to_json(output)
+        self._save(text, self._emits)
+        self._emits = []
+        self.results[self._output_name] = json.loads(text)
 
     def emit(self, **message: Any) -> None:
         """Adds a follow-up cast, which is sent if and only if this stage commits.

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lateack._cast import to_json
-from lateack._outcomes import Answer
+from lateack._outcomes import Answer, Permanent
 
 _PROTOCOL = 1
 _MAX_LINE_SIZE = 32 << 20
@@ -56,13 +56,21 @@ class Connection:
     def answer(self, number: int, answer: Answer) -> None:
         line = (
             f'{{"type":"done","try":{number},"then":"{answer.then}","output":{answer.output},"emit":[{",".join(answer.emits)}],'
-            f'"error":{to_json(answer.error[: 1 << 20])},"seconds":{answer.seconds},"stage":{to_json(answer.stage)}}}'
+            f'"error":{to_json(answer.error[: 1 << 20])},"seconds":{answer.seconds},"stage":{to_json(answer.stage)},'
+            f'"acted":{to_json(answer.acted)}}}'
         )
         if len(line) >= _MAX_LINE_SIZE:
             cause = f"the stage's output and follow-ups are {len(line)} bytes; the limit is {_MAX_LINE_SIZE}"
-            self.answer(number, Answer("dead", error=cause))
+            self.answer(number, Answer("dead", error=cause, acted=True))
         else:
             self._send(line)
+
+    def checkpoint(self, number: int, output: str, emits: list[str]) -> None:
+        """Asks for a checkpoint. The consumer answers with saved, or with stop."""
+        line = f'{{"type":"checkpoint","try":{number},"output":{output},"emit":[{",".join(emits)}]}}'
+        if len(line) >= _MAX_LINE_SIZE:
+            raise Permanent(f"the checkpoint's output and follow-ups are {len(line)} bytes; the limit is {_MAX_LINE_SIZE}")
+        self._send(line)
 
     def log(self, number: int, text: str) -> None:
         self._send(to_json({"type": "log", "try": number, "text": text}))

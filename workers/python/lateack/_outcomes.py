@@ -20,6 +20,8 @@ class Answer:
     error: str = ""
     seconds: float = 0
     stage: str = ""
+    #: Set if the stage did its work, but that cannot be saved.
+    acted: bool = False
 
 
 class Outcome(Exception):
@@ -116,7 +118,7 @@ def _committing(cast: Cast, answer: Answer, output: Any) -> Answer:
     try:
         answer.output = to_json(output)
     except (TypeError, ValueError, RecursionError) as error:
-        return Answer("dead", error=f"the stage's output is not JSON: {error}")
+        return Answer("dead", error=f"the stage's output is not JSON: {error}", acted=True)
     answer.emits = cast._emits
     return answer
 

@@ -31,6 +31,8 @@ class _Try:
     cast: Cast
     #: Set on the event loop's thread, if the function is async.
     task: asyncio.Task[None] | None = None
+    #: Set while the try waits for a checkpoint to be saved.
+    checkpoint_answered: threading.Event | None = None
 
 
 class Worker:
@@ -95,6 +97,8 @@ class Worker:
                 self._start(message)
             elif message["type"] == "stop" and (running := self._tries.get(message["try"])):
                 self._stop(running)
+            elif message["type"] == "saved" and (running := self._tries.get(message["try"])):
+                _wake_from_checkpoint(running)
         if self._tries:  # the consumer has gone, and another may be running these casts already
             os._exit(1)
         self._plain_tries.put(None)
@@ -104,6 +108,7 @@ class Worker:
     def _start(self, message: dict[str, Any]) -> None:
         function = self._functions.get(message["function"]) or self._functions["*"]
         new = _Try(message["try"], function, cast_from(message["cast"], message["trace"]))
+        new.cast._save = functools.partial(self._checkpoint, new.number)
         self._tries[new.number] = new
         if self._loop is not None and inspect.iscoroutinefunction(function):
             asyncio.run_coroutine_threadsafe(self._run_async(new), self._loop)
@@ -113,8 +118,26 @@ class Worker:
             _start_thread(self._run_plain_tries)
         self._plain_tries.put(new)
 
+    def _checkpoint(self, number: int, output: str, emits: list[str]) -> None:
+        running = self._tries.get(number)
+        if running is None:
+            raise RuntimeError("the try has ended, so it can make no checkpoint")
+        # An interruption in the middle of the line would break the protocol. A stop ends the wait in any case.
+        was_interruptible = self._interruptible
+        self._interruptible = None
+        try:
+            running.checkpoint_answered = threading.Event()
+            if not running.cast.stopping.is_set():
+                self._connection.checkpoint(number, output, emits)
+                running.checkpoint_answered.wait()
+        finally:
+            self._interruptible = was_interruptible
+        if running.cast.stopping.is_set():
+            raise Stopped
+
     def _stop(self, running: _Try) -> None:
         running.cast.stopping.set()
+        _wake_from_checkpoint(running)
         if self._loop is not None and running.task is not None:
             self._loop.call_soon_threadsafe(running.task.cancel)
         elif self._can_interrupt:
@@ -166,6 +189,11 @@ class Worker:
     def _finish(self, running: _Try, answer: Answer) -> None:
         del self._tries[running.number]
         self._connection.answer(running.number, answer)
+
+
+def _wake_from_checkpoint(running: _Try) -> None:
+    if running.checkpoint_answered is not None:
+        running.checkpoint_answered.set()
 
 
 def _answer_or_exit(cast: Cast, error: BaseException) -> Answer:

@@ -98,7 +98,7 @@ class _Listener(base.Listener):
     def _run(self, request: _Request) -> None:
         try:
             self._process_incoming([request])
-        except BaseException:  # noqa: BLE001
+        except BaseException:
             # The server does not reply after an eventlet.Timeout or a SystemExit, and the try would hold its slot for ever.
             request.reply(failure=sys.exc_info())
 
@@ -131,7 +131,7 @@ class _Request(base.RpcIncomingMessage):
     def reply(self, reply: Any = None, failure: Any = None) -> None:
         try:
             answer = self._success(reply) if failure is None else self._failure(failure)
-        except Exception as error:  # noqa: BLE001 (a result or an exception runs its own code as it is encoded)
+        except Exception as error:  # a result or an exception runs its own code as it is encoded
             answer = Answer("dead", error="the endpoint's answer cannot be encoded: " + describe(error))
         self._connection.answer(self._number, answer)
 

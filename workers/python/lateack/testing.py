@@ -20,12 +20,14 @@ class Result:
     #: next, finish, snooze, goto, retry, dead or fail.
     then: str
     output: Any
-    #: The follow-ups that would be sent. There are none unless the stage commits.
+    #: The follow-ups that would be sent: those of its checkpoints, and the rest if the stage commits.
     emits: list[dict[str, Any]]
     error: str
     #: The wait of a Snooze or a RetryAfter, and where a Goto leads.
     seconds: float
     stage: str
+    #: The output of each checkpoint.
+    checkpoints: list[Any]
 
 
 def run(function: Stage, data: Any = None, **fields: Any) -> Result:
@@ -36,10 +38,18 @@ def run(function: Stage, data: Any = None, **fields: Any) -> Result:
     """
     defaults: dict[str, Any] = {"id": "test", "queue": "test", "stage": function.__name__, "idempotency_key": "0" * 32}
     cast = Cast(data=json.loads(to_json(data)), **{**defaults, **fields})
+    checkpoints: list[Any] = []
+    sent: list[str] = []
+
+    def save(output: str, emits: list[str]) -> None:
+        checkpoints.append(json.loads(output))
+        sent.extend(emits)
+
+    cast._save = save
     try:
         returned = asyncio.run(function(cast)) if inspect.iscoroutinefunction(function) else function(cast)
         answer = answer_for_return(cast, returned)
     except Outcome as outcome:
         answer = answer_for_exception(cast, outcome)
-    emits = [json.loads(message) for message in answer.emits]
-    return Result(answer.then, json.loads(answer.output), emits, answer.error, answer.seconds, answer.stage)
+    emits = [json.loads(message) for message in sent + answer.emits]
+    return Result(answer.then, json.loads(answer.output), emits, answer.error, answer.seconds, answer.stage, checkpoints)

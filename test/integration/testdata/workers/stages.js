@@ -26,10 +26,38 @@ function act(cast) {
   if (cast.id === "permanent") throw new lateack.Permanent("look at this");
   if (cast.id === "fail") throw new lateack.Fail("refused");
   if (cast.id === "error" || (cast.id === "error-once" && isFirst)) goWrong();
-  if (cast.id === "not-json") return NaN;
+  if (cast.id === "not-json" || cast.id === "unsaved") return NaN;
   if (cast.id === "too-large") return "x".repeat(5 << 20);
   if (cast.id === "bad-follow-up") cast.emit({ metod: "echo" });
   return [cast.attempt, cast.results.act ?? null];
+}
+
+/**
+ * Fails after each checkpoint, more often than its policy would allow without them.
+ * @param {lateack.Cast} cast
+ */
+async function count(cast) {
+  const reached = cast.saved ?? 0;
+  if (reached === 4) return cast.saved;
+  cast.emit({ id: `${cast.id}/kept-${reached}`, method: "echo" });
+  await cast.checkpoint(reached + 1);
+  cast.emit({ id: `${cast.id}/dropped-${reached}`, method: "echo" });
+  throw new Error(`stumbled at ${cast.saved}`);
+}
+
+/** @param {lateack.Cast} cast */
+async function countForEver(cast) {
+  for (;;) {
+    await cast.checkpoint((cast.saved ?? 0) + 1);
+    noteStart(cast);
+    await sleep(20);
+  }
+}
+
+/** @param {lateack.Cast} cast */
+function undoEcho(cast) {
+  const facts = [cast.undo?.state, cast.undo?.committed, cast.results[cast.stage] ?? null, cast.idempotency_key !== cast.undo?.idempotency_key];
+  cast.emit({ id: `${cast.id}/undid-${cast.stage}`, method: "echo", data: facts });
 }
 
 /** @param {lateack.Cast} cast */
@@ -60,6 +88,9 @@ const stages = {
   wait,
   wait_async: wait,
   hang,
+  count,
+  count_for_ever: countForEver,
+  undo_echo: undoEcho,
   echo: (cast) => cast.data,
   results: (cast) => cast.results,
   trace: (cast) => cast.trace.traceparent,

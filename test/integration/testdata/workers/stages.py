@@ -69,7 +69,7 @@ def act(cast):
         raise lateack.Fail("refused")
     if cast.id == "error" or (cast.id == "error-once" and is_first):
         go_wrong()
-    if cast.id == "not-json":
+    if cast.id in ("not-json", "unsaved"):
         return float("nan")
     if cast.id == "too-large":
         return "x" * (5 << 20)
@@ -159,3 +159,29 @@ def fork(cast):
 @lateack.stage
 def schedule(cast):
     cast.emit(id="later", method="echo", delay=timedelta(hours=1), deadline=datetime.now(timezone.utc) + timedelta(days=1))
+
+
+@lateack.stage
+def count(cast):
+    """Fails after each checkpoint, more often than its policy would allow without them."""
+    reached = cast.saved or 0
+    if reached == 4:
+        return cast.saved
+    cast.emit(id=f"{cast.id}/kept-{reached}", method="echo")
+    cast.checkpoint(reached + 1)
+    cast.emit(id=f"{cast.id}/dropped-{reached}", method="echo")
+    raise ValueError(f"stumbled at {cast.saved}")
+
+
+@lateack.stage
+def count_for_ever(cast):
+    while True:
+        cast.checkpoint((cast.saved or 0) + 1)
+        note_start(cast)
+        time.sleep(0.02)
+
+
+@lateack.stage
+def undo_echo(cast):
+    facts = [cast.undo["state"], cast.undo["committed"], cast.results.get(cast.stage), cast.idempotency_key != cast.undo["idempotency_key"]]
+    cast.emit(id=f"{cast.id}/undid-{cast.stage}", method="echo", data=facts)
