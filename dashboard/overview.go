@@ -18,10 +18,12 @@ type overview struct {
 	Windows []window
 	Totals  map[ledger.State]int
 	// Ready is nil if the broker was not asked, or did not answer for every queue.
-	Ready  *int
-	Plots  []plot
-	Causes []ledger.Cause
-	Queues []queue
+	Ready     *int
+	Plots     []plot
+	Causes    []ledger.Cause
+	Queues    []queue
+	Limits    []ledger.LimitStatus
+	Schedules []ledger.ScheduleStatus
 }
 
 type queue struct {
@@ -88,6 +90,15 @@ func (d *dashboard) overview(r *http.Request, f ledger.Filter) (page, error) {
 	if o.Causes, err = d.Ledger.Causes(ctx, ledger.Filter{Queue: f.Queue, Limit: 3}); err != nil {
 		return page{}, err
 	}
+	o.Limits, err = d.Ledger.Limits(ctx)
+	if err != nil {
+		return page{}, err
+	}
+	o.Schedules, err = d.Ledger.Schedules(ctx)
+	if err != nil {
+		return page{}, err
+	}
+	o.Schedules = slices.DeleteFunc(o.Schedules, func(s ledger.ScheduleStatus) bool { return f.Queue != "" && s.Queue != f.Queue })
 	if d.Backlog != nil {
 		o.Ready = d.askBroker(ctx, o.Queues)
 	}

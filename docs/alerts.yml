@@ -44,6 +44,16 @@ groups:
         for: 1h
         annotations:
           summary: "{{ $labels.queue }} has been paused for an hour"
+      - alert: LateackBreakerOpen
+        expr: max by (limit) (lateack_open_breakers) > 0
+        for: 5m
+        annotations:
+          summary: "Tries under the limit {{ $labels.limit }} keep failing: consumer limit list says why"
+      - alert: LateackLimitStillPaused
+        expr: max by (limit) (lateack_limit_paused) == 1
+        for: 1h
+        annotations:
+          summary: "The limit {{ $labels.limit }} has been paused for an hour"
       - alert: LateackLedgerDown
         expr: max(lateack_ledger_up) == 0 or absent(lateack_ledger_up)
         for: 2m

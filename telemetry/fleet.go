@@ -22,20 +22,27 @@ type fleet struct {
 }
 
 var (
-	upDesc       = prometheus.NewDesc("lateack_ledger_up", "Whether the ledger answered this scrape.", nil, nil)
-	castsDesc    = prometheus.NewDesc("lateack_casts", "Casts in the ledger that have not ended.", []string{"queue", "state"}, nil)
-	oldestDesc   = prometheus.NewDesc("lateack_oldest_cast_seconds", "The longest that a cast has been in its state.", []string{"queue", "state"}, nil)
-	slotsDesc    = prometheus.NewDesc("lateack_slots", "Slots of all live consumers.", []string{"queue"}, nil)
-	pausedDesc   = prometheus.NewDesc("lateack_paused", "Whether an operator has paused the queue.", []string{"queue"}, nil)
-	suspectsDesc = prometheus.NewDesc("lateack_suspects", "Casts under suspicion of crashing a consumer.", []string{"queue"}, nil)
-	stalledDesc  = prometheus.NewDesc("lateack_stalled_consumers", "Consumers in which no cast of the queue is advancing.", []string{"queue"}, nil)
-	unsentDesc   = prometheus.NewDesc("lateack_outbox_unsent", "Messages that are stuck in the outbox.", []string{"queue"}, nil)
-	runnableDesc = prometheus.NewDesc("lateack_runnable", "Work that consumers are running or could start now.", []string{"queue"}, nil)
-	readyDesc    = prometheus.NewDesc("lateack_broker_ready", "Messages that wait on the broker.", []string{"queue"}, nil)
+	upDesc           = prometheus.NewDesc("lateack_ledger_up", "Whether the ledger answered this scrape.", nil, nil)
+	castsDesc        = prometheus.NewDesc("lateack_casts", "Casts in the ledger that have not ended.", []string{"queue", "state"}, nil)
+	oldestDesc       = prometheus.NewDesc("lateack_oldest_cast_seconds", "The longest that a cast has been in its state.", []string{"queue", "state"}, nil)
+	slotsDesc        = prometheus.NewDesc("lateack_slots", "Slots of all live consumers.", []string{"queue"}, nil)
+	pausedDesc       = prometheus.NewDesc("lateack_paused", "Whether an operator has paused the queue.", []string{"queue"}, nil)
+	suspectsDesc     = prometheus.NewDesc("lateack_suspects", "Casts under suspicion of crashing a consumer.", []string{"queue"}, nil)
+	stalledDesc      = prometheus.NewDesc("lateack_stalled_consumers", "Consumers in which no cast of the queue is advancing.", []string{"queue"}, nil)
+	unsentDesc       = prometheus.NewDesc("lateack_outbox_unsent", "Messages that are stuck in the outbox.", []string{"queue"}, nil)
+	runnableDesc     = prometheus.NewDesc("lateack_runnable", "Work that consumers are running or could start now.", []string{"queue"}, nil)
+	limitWaitingDesc = prometheus.NewDesc("lateack_limit_waiting", "Casts that wait for the limit.", []string{"limit"}, nil)
+	limitRunningDesc = prometheus.NewDesc("lateack_limit_running", "Tries that are running under the limit.", []string{"limit"}, nil)
+	limitPausedDesc  = prometheus.NewDesc("lateack_limit_paused", "Whether an operator has paused the limit.", []string{"limit"}, nil)
+	breakersDesc     = prometheus.NewDesc("lateack_open_breakers", "The limit's breakers that are open.", []string{"limit"}, nil)
+	readyDesc        = prometheus.NewDesc("lateack_broker_ready", "Messages that wait on the broker.", []string{"queue"}, nil)
 )
 
 func (fleet) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{upDesc, castsDesc, oldestDesc, slotsDesc, pausedDesc, suspectsDesc, stalledDesc, unsentDesc, readyDesc, runnableDesc} {
+	for _, desc := range []*prometheus.Desc{
+		upDesc, castsDesc, oldestDesc, slotsDesc, pausedDesc, suspectsDesc, stalledDesc, unsentDesc, readyDesc, runnableDesc,
+		limitWaitingDesc, limitRunningDesc, limitPausedDesc, breakersDesc,
+	} {
 		out <- desc
 	}
 }
@@ -48,7 +55,14 @@ func (f fleet) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	queues, err := f.ledger.Status(ctx)
-	gauge(upDesc, oneIf[err == nil])
+	limits, limitsErr := f.ledger.Limits(ctx)
+	gauge(upDesc, oneIf[err == nil && limitsErr == nil])
+	for _, l := range limits { // the values of a divided limit come from messages, so they are no labels
+		gauge(limitWaitingDesc, float64(l.Waiting), l.Name)
+		gauge(limitRunningDesc, float64(l.Running), l.Name)
+		gauge(limitPausedDesc, oneIf[l.Paused], l.Name)
+		gauge(breakersDesc, float64(l.OpenBreakers), l.Name)
+	}
 	for _, q := range queues {
 		if len(q.Pipelines) == 0 { // no consumer has served it, so the name could be anything
 			continue

@@ -80,10 +80,11 @@ func TestRunServesMetricsProbesAndTraces(t *testing.T) {
 	defer service.Close()
 	config := filepath.Join(t.TempDir(), "lateack.yaml")
 	r.must(os.WriteFile(config, fmt.Appendf(nil, `
+limits: {service: {concurrency: 1}}
 queues:
   - name: %s
     unknown_wait: 1ms
-    pipelines: [{method: m, stages: [{name: call, http: {url: "%s/work"}}]}]`, r.queue, service.URL), 0o600))
+    pipelines: [{method: m, stages: [{name: call, limit: service, http: {url: "%s/work"}}]}]`, r.queue, service.URL), 0o600))
 	proxy, bin := testenv.Proxy(t, r.AMQPURL), testenv.Build(t, "./cmd/consumer")
 	r.AMQPURL = proxy.URL()
 	address := fmt.Sprint("127.0.0.1:", testenv.Port(t))
