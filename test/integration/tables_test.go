@@ -433,3 +433,9 @@ func (r *rig) seedDayOfActivity() {
 	r.exec(`insert into lateack.activity select date_trunc('minute', now()) - interval '1 minute' * i, $1, state, 100
 		from generate_series(0, 1440) i, unnest(array['done', 'retrying', 'dead']) state`, r.queue)
 }
+
+// missTicksFor makes it seem that no consumer has cast any schedule's ticks for that long.
+func (r *rig) missTicksFor(span time.Duration) {
+	r.t.Helper()
+	r.exec(`update lateack.schedules set passed = now() - $1::interval`, span)
+}
