@@ -180,7 +180,7 @@ func (m *message) claimInLedger(problem error) (*ledger.Claim, verdict) {
 			return nil, verdict{action: ack}
 		case content.Unmapped && problem != nil:
 			// Until it can be mapped, there is no telling whether it repeats that cast.
-			content.ID = wire.IDForReused(content)
+			content.ID = wire.IDForUnmapped(content)
 		case h.Dialect != nil && h.Dialect.Policy().RoutesChange && content.Method != "":
 			content.Method = "" // matches whichever method the first delivery was routed to
 		case h.Dialect != nil && h.Dialect.Policy().ReusesIDs && m.origin == wire.DialectQueue:

@@ -38,19 +38,23 @@ func (r *run) mapAgain() verdict {
 	if r.cast.Data != nil { // what an operator saw and edited was the whole body
 		source = source.WithEditedBody(h.Queue.Name, r.cast.Data)
 	}
-	content := source
-	mapped, err := h.mapMessage(&content, source.Arrival(h.Queue.Name))
+	arrival := source.Arrival(h.Queue.Name)
+	content := source.NamedAsSent(arrival)
+	mapped, err := h.mapMessage(&content, arrival)
 	if err != nil {
 		return r.commit(r.cast.Die(err))
-	}
-	if r.cast.At.Error == "" { // it was sent under its own id; a rule that gave a new one each time would never end
-		content.ID = source.ID
 	}
 	pipeline, _ := h.Admission.Router.Route(content.Method) // admission reports an unknown method
 	stage := ""
 	if pipeline != nil {
 		content.Method = pipeline.MethodFor(content.Method)
 		stage = pipeline.Rules.Stages[0].Name()
+	}
+
+	// A cast that has moved once stays, or a rule that gave a new id each time would never end.
+	// So does the letter for a reused id, which is replayed only if an operator names it.
+	if r.cast.At.Error == "" || wire.IDForReused(&content) == source.ID {
+		content.ID = source.ID
 	}
 
 	// A letter that moves to another id ends with no result, which a caller must not take for the cast's.

@@ -58,6 +58,12 @@ func IDForReused(m *Message) string {
 	return hash("letter", m.ID, m.Method, m.identifyingBytes())
 }
 
+// IDForUnmapped is the id of the dead letter of a message that cannot be mapped, and whose own id is taken.
+// It differs from [IDForReused], which the message may need once it has been mapped.
+func IDForUnmapped(m *Message) string {
+	return hash("unmapped", m.ID, m.Method, string(m.Body))
+}
+
 // Identity makes a [Message.Identity] of the parts that matter.
 func Identity(parts ...string) string { return hash(parts...) }
 

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/lateack/lateack/internal/payload"
 )
@@ -96,6 +97,20 @@ func (m *Message) identifyBy(data []byte) {
 	if data != nil && !bytes.Equal(data, m.Body) {
 		m.Identity = Identity(string(data))
 	}
+}
+
+// NamedAsSent returns the message with its sender's own method, and its sender's id if it had one, as far
+// as the ledger can keep them. What an earlier rule gave, or we did, must not stand where today's rule gives nothing.
+func (m *Message) NamedAsSent(arrival Arrival) Message {
+	named := *m
+	if CheckName("the method", arrival.Properties.Type) == nil {
+		named.Method = arrival.Properties.Type
+	}
+	id := arrival.Properties.MessageID
+	if RequireName("the id", id) == nil && !strings.ContainsRune(id, utf8.RuneError) {
+		named.ID = id
+	}
+	return named
 }
 
 // WithEditedBody returns the message as if an operator's text had been sent in place of its body, neither compressed nor in another charset.
