@@ -78,6 +78,9 @@ type Reply struct {
 	Stage, Cause string
 }
 
+// ErrNoReply is what [Queue.Reply] returns to send nothing, to a caller that would take any reply for a result.
+var ErrNoReply = wire.ErrNoReply
+
 func incomingOf(m *wire.Message, a wire.Arrival) Incoming {
 	return Incoming{Exchange: a.Exchange, RoutingKey: a.RoutingKey, Properties: Properties(a.Properties), Meta: m.MetaWithSecrets(), Body: m.Body}
 }

@@ -35,7 +35,8 @@ type Queue struct {
 	// Follow-ups are casts already, and do not pass through it.
 	Message func(Incoming) (Mapping, error)
 	// Reply, if set, returns the body of a reply. That is encoded as JSON, except that
-	// a []byte is sent as it is. After an error it is called again, for about an hour.
+	// a []byte is sent as it is. [ErrNoReply] sends nothing. After any other error it is
+	// called again, for about an hour.
 	Reply func(Reply) (any, error)
 
 	// Workers is the processes that its stages run in, if any do. The consumer starts

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -91,13 +92,16 @@ type failureBody struct {
 // A ReplyShape is a queue's own rule for the body of a reply.
 type ReplyShape func(id, correlationID string, answer dialect.Answer) ([]byte, error)
 
+// ErrNoReply is what a [ReplyShape] returns to leave a caller unanswered.
+var ErrNoReply = errors.New("no reply is to be sent")
+
 // Replies is how one queue answers its callers. Either field may be nil.
 type Replies struct {
 	Dialect dialect.Server
 	Shape   ReplyShape
 }
 
-// Reply encodes an answer about the cast id. It returns no message if the queue's dialect leaves its caller unanswered.
+// Reply encodes an answer about the cast id. It returns no message if the queue's dialect or shape leaves its caller unanswered.
 func (r Replies) Reply(to ReplyAddress, id string, answer dialect.Answer) ([]broker.Message, error) {
 	reply := broker.Message{RoutingKey: to.To}
 	if to.InDialect && r.Dialect != nil {
@@ -123,6 +127,9 @@ func (r Replies) Reply(to ReplyAddress, id string, answer dialect.Answer) ([]bro
 	if r.Shape != nil {
 		var err error
 		reply.Body, err = r.Shape(id, storable(reply.CorrelationId), answer)
+		if errors.Is(err, ErrNoReply) {
+			return nil, nil
+		}
 		if err != nil {
 			return nil, fmt.Errorf("its reply cannot be shaped: %w", err)
 		}

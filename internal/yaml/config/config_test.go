@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/payload"
 	"github.com/lateack/lateack/oslo"
 )
 
@@ -52,7 +53,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", form, err)
 		}
-		p := cfg.Queues[0].Pipelines[0].(*lateack.Pipeline[[]byte])
+		p := cfg.Queues[0].Pipelines[0].(*lateack.Pipeline[payload.Body])
 		a, b := p.Stages[0], p.Stages[1]
 		cfg.Queues[0].Pipelines = nil
 		got := []any{cfg, p.Method, p.Ordered, p.Retry, a.Was, a.Retry, a.Timeout, b.Timeout, p.Key != nil && p.OnDead != nil && b.RunTx != nil}
@@ -135,6 +136,17 @@ queues:
           - {name: d, exec: [echo, '.data.name // "x"']} # looks like jq
           - {name: e, exec: [echo, 'a{{.data.id}}']} # looks like jq
   - {name: third, pipelines: []}                  # it is empty
+  - name: mapped
+    message:
+      metod: .routing_key # the keys are method, id, data
+      id: .data.id # there is no .data here; the document has .body,
+      key: .properties.user # the choices are .properties.message_id,
+      method: order.created # text needs double quotes
+      data: {a: .body} # put it in single quotes
+      reply: .body # the document has .correlation_id,
+    pipelines:
+      - {method: m, stages: [{name: a, raw: maybe, output: .id}]} # not one of true, false
+  - {name: both, message: {}, oslo: {}, pipelines: [{method: m, stages: [{name: a, output: .id}]}]} # one format
 `
 
 func TestAllMistakesAreReportedAtTheirLines(t *testing.T) {

@@ -95,6 +95,9 @@ func (e *Expr) All(ctx context.Context, input any) ([]any, error) {
 	}
 }
 
+// ErrSeveral is the error of an expression that must give one value at most.
+var ErrSeveral = errors.New("it gave several values where one is needed; put it in [ ] for a list")
+
 // One returns the expression's value, or nil if it gives none. Several are an error.
 func (e *Expr) One(ctx context.Context, input any) (any, error) {
 	values, err := e.All(ctx, input)
@@ -104,5 +107,5 @@ func (e *Expr) One(ctx context.Context, input any) (any, error) {
 	case 1:
 		return values[0], nil
 	}
-	return nil, errors.New("it gave several values where one is needed; put it in [ ] for a list")
+	return nil, ErrSeveral
 }

@@ -127,14 +127,18 @@ func (d *messageDocument) time(what string, e *jq.Expr) (time.Time, error) {
 	if json.Unmarshal(encoded, &seconds) == nil && seconds > 0 && seconds <= year9999 {
 		return time.UnixMicro(int64(seconds * 1e6)), nil
 	}
-	at, err := time.Parse(time.RFC3339, jq.String(v))
-	if err != nil {
-		return at, fmt.Errorf("%s: %.100s is neither a time such as 2030-01-31T12:00:00Z nor a number of seconds since 1970", what, encoded)
+	for _, layout := range timeLayouts {
+		if at, err := time.Parse(layout, jq.String(v)); err == nil {
+			return at, nil
+		}
 	}
-	return at, nil
+	return time.Time{}, fmt.Errorf("%s: %.100s is neither a time with its zone, such as 2030-01-31T12:00:00Z, nor a number of seconds since 1970", what, encoded)
 }
 
-// ShapeReply returns a func for [lateack.Queue.Reply].
+// timeLayouts is RFC 3339, also with the space that Python writes, and with the zone as Java's and C's formats give it.
+var timeLayouts = []string{time.RFC3339, "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z0700"}
+
+// ShapeReply returns a func for [lateack.Queue.Reply]. An expression that gives no value sends no reply.
 func ShapeReply(e *jq.Expr) func(lateack.Reply) (any, error) {
 	return func(r lateack.Reply) (any, error) {
 		result, err := jq.Decode(r.Result)
@@ -145,7 +149,15 @@ func ShapeReply(e *jq.Expr) func(lateack.Reply) (any, error) {
 			"id": r.ID, "correlation_id": orNull(r.CorrelationID), "state": string(r.State),
 			"result": result, "stage": orNull(r.Stage), "error": orNull(r.Cause),
 		}
-		body, err := doc.eval(context.Background(), "reply", e)
-		return jq.Encode(body), err
+		bodies, err := e.All(context.Background(), map[string]any(doc))
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("reply: %w", err)
+		case len(bodies) == 0:
+			return nil, lateack.ErrNoReply
+		case len(bodies) > 1:
+			return nil, fmt.Errorf("reply: %w", jq.ErrSeveral)
+		}
+		return jq.Encode(bodies[0]), nil
 	}
 }
