@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/dashboard"
 	"github.com/lateack/lateack/internal/tools/testenv"
@@ -39,6 +41,15 @@ func TestOddIDsLinkToTheirCasts(t *testing.T) {
 		confirm := fetch(t, 200, "GET", r.address(page, "discard"))
 		contains(t, fetch(t, 200, "POST", r.address(confirm, "discard")), "Discarded 1 letter.")
 	}
+}
+
+func TestALetterShowsHowItsMessageCame(t *testing.T) {
+	r := newRig(t)
+	channel := r.env.Channel()
+	must(t, channel.QueueBind(r.queue, r.queue+".eu", "amq.topic", false, nil))
+	must(t, channel.Publish("amq.topic", r.queue+".eu", false, false, amqp.Publishing{MessageId: "a", AppId: "till", Body: []byte(`{"Error": "no"}`)}))
+	r.await(ledger.Filter{State: ledger.Dead}, 1)
+	contains(t, fetch(t, 200, "GET", r.url+"cast?id=a&queue="+r.queue), "<dd>amq.topic</dd>", "<dd>"+r.queue+".eu</dd>", "till")
 }
 
 func TestOverviewSearchAndFamily(t *testing.T) {

@@ -36,6 +36,7 @@ type job struct {
 // A rig is a real consumer, and a dashboard on its ledger under a prefix.
 type rig struct {
 	*testing.T
+	env       *testenv.Env
 	ledger    *ledger.Ledger
 	publisher *lateack.Publisher
 	queue     string
@@ -48,7 +49,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	env := testenv.New(t)
-	r := &rig{T: t, queue: env.Queue("jobs")}
+	r := &rig{T: t, env: env, queue: env.Queue("jobs")}
 	consumer, err := lateack.NewConsumer(lateack.Config{
 		BrokerURL: env.AMQPURL, DatabaseURL: env.DatabaseURL,
 		Queues: []lateack.Queue{{Name: r.queue, Pipelines: []lateack.AnyPipeline{lateack.NewPipeline("job",
