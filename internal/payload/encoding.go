@@ -175,9 +175,11 @@ func (l Labels) charset() (name string, charset encoding.Encoding) {
 var otherCharsets = map[string]encoding.Encoding{
 	"ascii": unicode.UTF8, "us-ascii": unicode.UTF8,
 	"latin-1": charmap.ISO8859_1, "latin_1": charmap.ISO8859_1, // Python's spellings
-	"utf-32":   utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
-	"utf-32be": utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM),
-	"utf-32le": utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM),
+	"utf-16-le": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+	"utf-16-be": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+	"utf-32":    utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
+	"utf-32be":  utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM),
+	"utf-32le":  utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM),
 }
 
 // charsetNamed asks IANA's registry before the browsers' list, which has more
