@@ -35,6 +35,7 @@ var testPrograms = []requirement{
 	{name: "pika", check: pythonModule("pika"), apt: "python3-pika", conda: "pika"},
 	{name: "oslo.messaging", check: pythonModule("oslo_messaging"), apt: "python3-oslo.messaging"},
 	{name: "eventlet", check: pythonModule("eventlet"), apt: "python3-eventlet", conda: "eventlet"},
+	{name: "npm", check: program("npm"), apt: "npm", conda: "nodejs=22", brew: "node"},
 	{name: "node", check: program("node"), apt: "nodejs", conda: "nodejs=22", brew: "node"},
 	{name: "celery", check: pythonModule("celery.exceptions, django, msgpack"), apt: "python3-celery python3-django python3-msgpack"},
 }

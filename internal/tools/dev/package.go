@@ -25,7 +25,7 @@ var (
 	// These keep their paths in an archive, so that the manual's commands work in either place.
 	shipped = []string{
 		"LICENSE", "README.md", "docs/*.*", "packaging/*.service", "packaging/*.yaml",
-		"examples/hello/*.yaml", "examples/minimal/*.go", "examples/python/*.py", "examples/python/*.yaml",
+		"examples/hello/*.yaml", "examples/minimal/*.go", "examples/python/*.py", "examples/python/*.yaml", "examples/recipes/*.yaml",
 		"workers/python/*.toml", "workers/python/lateack/*.*", "workers/python/lateack.dist-info/*",
 		"workers/node/*.*", "workers/node/types/*",
 	}
