@@ -73,9 +73,9 @@ func TestBodiesThatDiedAsBrokenJSONReachARawStageAtTheirReplay(t *testing.T) {
 	body := gzipped("{}{}")
 	r.send("k", amqp.Publishing{MessageId: "a", ContentType: "application/json", ContentEncoding: "gzip", Body: body})
 	equal(t, "what an operator reads", string(r.wantDead("a", "more follows").RawData), "{}{}")
-	r.deploy(`pipelines: [{method: m, stages: [{name: s, raw: true, output: .data_base64}]}]`)
-	r.replay("a", ledger.ReplayOptions{})
-	r.wantResult("a", base64JSON(body))
+	r.deploy(`pipelines: [{method: m, key: .data_base64, stages: [{name: s, raw: true, output: '[.data_base64, .key]'}]}]`)
+	r.replay("a", ledger.ReplayOptions{Data: []byte("not for a raw stage")})
+	r.wantResult("a", "["+base64JSON(body)+","+base64JSON(body)+"]")
 }
 
 func TestBodiesAsGoStagesSeeThem(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lateack/lateack"
@@ -111,7 +112,9 @@ func TestMappingThatStillFailsStopsALongReplay(t *testing.T) {
 
 func TestMappingFindsALettersIDAtItsReplay(t *testing.T) {
 	r := newRecordingRig(t, `require_id: true`, `message: {method: .routing_key, id: .body.uuid}`)
-	r.sendText("created", `{"id": "a", "order": 7}`)
+	replyTo, next := r.replyQueue()
+	r.send("created", amqp.Publishing{ReplyTo: replyTo, Body: []byte(`{"id": "a", "order": 7}`)})
+	equal(t, "the reply", next().Headers["lateack-state"], "dead")
 	r.sendText("created", `{"id": "a", "order": 7}`)
 	r.sendText("created", `{"id": "a", "order": 8}`)
 	letters := r.letters(3)
@@ -127,6 +130,8 @@ func TestMappingFindsALettersIDAtItsReplay(t *testing.T) {
 	reused := r.letters(1)[0]
 	equal(t, "the id that other data reused", reused.ReusedID, "a")
 	equal(t, "its data", string(reused.Data), "8")
+	testenv.Eventually(t, "the outbox to be empty", func() bool { return r.outboxRows() == 0 })
+	equal(t, "further replies", r.Ready(replyTo), 0)
 	r.wantRuns(1)
 }
 
@@ -201,12 +206,19 @@ func TestMappingTakesAnEditedBody(t *testing.T) {
 	r.wantResult("a", `["created",7]`)
 }
 
-func TestMappingPassesOverFollowUps(t *testing.T) {
+func TestMappingPassesOverWhatIsACastAlready(t *testing.T) {
 	r := newRecordingRig(t)
 	r.deploy(`message: {method: .routing_key, data: .body.order}`, recordingPipelines,
 		`- {method: split, stages: [{name: split, emit: '{id: "child", method: "created", data: .data}'}]}`)
 	r.sendText("split", `{"order": 7}`)
 	r.wantResult("child", `["created",7]`)
+
+	r.must(pgx.BeginFunc(t.Context(), r.DB, func(tx pgx.Tx) error {
+		return r.pub.CastTx(t.Context(), tx, lateack.Message{ID: "enqueued", Method: "created", Data: 8})
+	}))
+	r.wantResult("enqueued", `["created",8]`)
+	r.cast(lateack.Message{ID: "published", Method: "created", Data: 9})
+	r.wantDead("published", "the message cannot be mapped")
 }
 
 func TestMappingShapesReplies(t *testing.T) {
