@@ -133,7 +133,7 @@ func TestFaultOddMessages(t *testing.T) {
 	})
 	testenv.Eventually(t, "a copy of each dead letter", func() bool { return r.outboxRows() == 0 })
 	// If a confirm was slow, a cast has finished by another route while its first copy is still on its way.
-	testenv.Eventually(t, "the delay queues to empty", func() bool { return r.delayedCopies() == 0 })
+	testenv.Eventually(t, "the delay queue to empty", func() bool { return r.Ready(r.queue+".retry.125ms") == 0 })
 	r.drained(stop)
 	equal(t, "casts", len(r.knownIDs()), total)
 	equal(t, "copies of dead letters", r.Ready(tap) >= dead, true)
