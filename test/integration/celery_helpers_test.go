@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -16,7 +17,7 @@ import (
 type celeryPython struct{ path, address string }
 
 func celeryStartPython(t *testing.T, env *testenv.Env) celeryPython {
-	path := testenv.Python(t, "celery.exceptions", "django", "msgpack")
+	path := testenv.Python(t, "celery.exceptions", "django", "msgpack", "redis")
 	p := env.Start(path, "-B", "testdata/celery/caller.py")
 	testenv.Eventually(t, "Python to listen", func() bool {
 		if p.Exited() {
@@ -25,6 +26,14 @@ func celeryStartPython(t *testing.T, env *testenv.Env) celeryPython {
 		return strings.HasSuffix(p.Stdout(), "\n")
 	})
 	return celeryPython{path: path, address: strings.TrimSpace(p.Stdout())}
+}
+
+// celeryStartRedis returns the URL of a new Redis.
+func celeryStartRedis(t *testing.T) string {
+	port := strconv.Itoa(testenv.Port(t))
+	redis := testenv.Command(t, testenv.Need(t, "redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "").Start()
+	cliAwaitText(t, redis.Stdout, "Ready to accept connections")
+	return "redis://127.0.0.1:" + port
 }
 
 // A celeryRig is a rig whose queue is a Celery application's, with the real library on the other side.

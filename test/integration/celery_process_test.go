@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"maps"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -10,33 +11,48 @@ import (
 	"github.com/lateack/lateack/ledger"
 )
 
-// The kill finds a chain's second task between sending the third and its own commit, and a chord half done.
+// The kill finds a chain's second task between sending the third and its own commit. Of a chord,
+// one part is done, one has been counted but not committed, and one is running.
 func celeryKill(r *celeryRig) {
-	consumer := r.serve(celeryConfig, "PROCESSES=3")
-	last := r.send(`(noted.s(10, "first") | lingering.s("second").set(task_id="second") | noted.s("third"))()`)
+	hasChords := r.backend != "rpc://"
+	wantRuns := map[string]int{"first": 1, "second": 2, "third": 1}
+	consumer := r.serve(celeryConfig, "PROCESSES=4")
+	r.await(r.send(`(noted.s(10, "first") | lingering.s("second").set(task_id="second") | noted.s("third"))()`), ledger.Done)
 	r.want(`chained = sent`, "None")
-	r.await(last, ledger.Done)
-	r.send(`chord([noted.s(1, "quick").set(task_id="quick"), gated.s(2, "slow")])(total.s("body"))`)
-	r.await("quick", ledger.Done)
-	r.awaitRuns("slow", 1)
+	if hasChords {
+		r.send(`chord([
+			noted.s(100, "quick").set(task_id="quick"),
+			lingering.s(0, "counted").set(task_id="counted"),
+			gated.s(20, "slow"),
+		])(total.s("body"))`)
+		r.await("quick", ledger.Done)
+		r.awaitRuns("counted.lingering", 1)
+		r.awaitRuns("slow", 1)
+	}
 	r.want(`delayed = add.apply_async((1, 2), countdown=2)`, "None")
 
 	consumer.Kill()
-	consumer = r.serve(celeryConfig)
 	r.write("second.open", "")
-	r.write("slow.open", "")
-	r.want(`get(chained), get(sent), get(delayed)`, "(11, 3, 3)")
+	r.write("counted.open", "")
+	consumer = r.serve(celeryConfig, "PROCESSES=2")
+	r.want(`get(chained), get(delayed)`, "(11, 3)")
+	if hasChords {
+		r.await("counted", ledger.Done) // with another result than at first, which must not count as another part
+		r.write("slow.open", "")
+		r.want(`get(sent)`, "121")
+		maps.Copy(wantRuns, map[string]int{"quick": 1, "counted": 2, "slow": 2, "body": 1})
+	}
 	r.await("second", ledger.Done)
 	r.want(`get(add.delay(1, 2))`, "3") // behind the repeat of the third task
 	testenv.Eventually(r.t, "every cast to end", func() bool { return len(r.unfinished()) == 0 })
-	for name, want := range map[string]int{"first": 1, "second": 2, "third": 1, "quick": 1, "slow": 2, "body": 1} {
+	for name, want := range wantRuns {
 		equal(r.t, "runs of "+name, r.runs(name), want)
 	}
 
 	consumer.Signal(syscall.SIGTERM)
 	equal(r.t, "the exit status", consumer.Wait(), 0)
-	equal(r.t, "worker_process_shutdown signals", r.runs("worker_process_shutdown"), 1)
-	equal(r.t, "worker_shutdown signals", r.runs("worker_shutdown"), 1)
+	r.awaitRuns("worker_process_shutdown", 1) // the other process may still have been starting
+	r.awaitRuns("worker_shutdown", 1)
 }
 
 func celeryQuarantine(r *celeryRig) {
@@ -45,6 +61,7 @@ func celeryQuarantine(r *celeryRig) {
 	r.want(`get(add.delay(1, 2))`, "3")
 	r.awaitCause(id, ledger.Dead, "quarantined")
 	r.want(`get(sent)`, "WorkerLostError: quarantined...")
+	r.awaitRuns("tasks.fatal.WorkerLostError", 1) // the task_failure signal
 }
 
 func celerySharedQueue(r *celeryRig) {

@@ -3,19 +3,27 @@ package integration_test
 import (
 	"fmt"
 
+	"github.com/lateack/lateack/internal/tools/faultproxy"
+	"github.com/lateack/lateack/internal/tools/testenv"
 	"github.com/lateack/lateack/ledger"
 )
 
 func celeryChord(r *celeryRig) {
-	r.want(`get(chord(add.s(n, n) for n in range(4))(total.s()))`, "12")
+	r.want(`get(chord([add.s(n, n) for n in range(4)])(total.s()))`, "12")
 	r.want(`get((replaced.s(group(add.s(1, 1), add.s(2, 2))) | total.s())())`, "6")
 }
 
+// On rpc://, Celery itself sends the result of such a task to the wrong process.
+func celeryReplacedByItself(r *celeryRig) {
+	r.want(`get(polling.delay("polling"))`, "'fourth time'")
+}
+
 func celeryFailedChord(r *celeryRig) {
-	r.send(`chord([add.s(1, 1), fragile.s(5, "part").set(task_id="part")])(total.s("failed-chord"))`)
-	r.want(`get(sent)`, "ChordError: ...")
+	name := "part-" + r.queue // the backends share a folder
+	r.send(fmt.Sprintf(`chord([add.s(1, 1), fragile.s(5, %q).set(task_id="part")])(total.s("failed-chord"))`, name))
+	r.want(`get(app.AsyncResult(sent.id))`, "ChordError: ...") // sent itself would raise its part's exception
 	r.await("part", ledger.Dead)
-	r.write("part.mended", "")
+	r.write(name+".mended", "")
 	r.replay("part", ledger.ReplayOptions{})
 	r.await("part", ledger.Done)
 	r.want(`app.AsyncResult("part").state, app.AsyncResult(sent.id).state`, "('SUCCESS', 'FAILURE')")
@@ -37,15 +45,16 @@ func celeryBeat(r *celeryRig) {
 }
 
 func celeryReplay(r *celeryRig) {
-	id := r.send(`fragile.delay(7, "replay")`)
+	name := "replay-" + r.queue // the backends share a folder
+	id := r.send(fmt.Sprintf(`fragile.delay(7, %q)`, name))
 	letter := r.awaitCause(id, ledger.Dead, "ValueError: it broke\nTraceback")
 	equal(r.t, "the letter's method", letter.Method, "tasks.fragile")
 	r.want(`get(sent)`, "ValueError: it broke")
 
-	r.write("replay.mended", "")
+	r.write(name+".mended", "")
 	r.replay(id, ledger.ReplayOptions{})
 	equal(r.t, "the result in the ledger", string(r.await(id, ledger.Done).Result), "7")
-	r.want(`get(app.AsyncResult(sent.id))`, "7")
+	r.want(`app.AsyncResult(sent.id).result`, "7")
 	equal(r.t, "follow-ups, for a failure that Celery stored itself", len(r.children(id)), 0)
 }
 
@@ -123,6 +132,7 @@ func celeryPlainRetry(r *celeryRig) {
 	id := r.send(`retried.apply_async((1, 3600), link=add.s(1), link_error=note_error.s("unused"), time_limit=600)`)
 	equal(r.t, "failed tries", r.awaitCause(id, ledger.Retrying, "KeyError('not yet')").Attempt, 1)
 	r.want(`sent.state`, "'RETRY'")
+	equal(r.t, "task_retry signals", r.runs(id+".task_retry"), 1)
 
 	_, err := r.ledger.Retry(r.t.Context(), ledger.Filter{Queue: r.queue, IDs: []string{id}})
 	r.must(err)
@@ -160,6 +170,18 @@ func celeryBackendOutage(r *celeryRig) {
 	r.want(`get(sent)`, "'stored'")
 }
 
+// Only the process that runs relay goes through the proxy.
+func celeryBrokerOutage(r *celeryRig, proxy *faultproxy.Proxy, consumer *testenv.Process) {
+	r.want(`get((relay.s(1) | add.s(1))())`, "2")
+	proxy.Refuse()
+	r.send(`(relay.s(2).set(task_id="relay") | add.s(2))()`)
+	cliAwaitText(r.t, consumer.Stderr, "waiting for the broker, to send tasks.add")
+	r.want(`sent.state`, "'PENDING'")
+	proxy.Heal()
+	r.want(`get(sent)`, "4")
+	equal(r.t, "failed tries", r.await("relay", ledger.Done).Attempt, 0)
+}
+
 func celeryOtherStages(r *celeryRig) {
 	equal(r.t, "the last stage's output", string(r.await(r.send(`total.delay([1, 2])`), ledger.Done).Result), `{"total":3}`)
 	r.want(`get(sent)`, "3")
@@ -176,7 +198,13 @@ func celeryEndings(r *celeryRig) {
 	r.awaitCause(r.send(`add.apply_async((1, 2), serializer="private")`), ledger.Dead, "ContentDisallowed")
 	r.awaitCause(r.send(`add.apply_async((1, 2), headers={"eta": "soon"})`), ledger.Dead, "soon")
 	r.awaitCause(r.send(`endless.apply_async(time_limit=0.5)`), ledger.Dead, "TimeLimitExceeded")
-	r.awaitCause(r.send(`add.apply_async((1, 2), headers={"expires": "2020-01-01T00:00:00"})`), ledger.Failed, "expired")
+	expired := r.send(`add.apply_async((1, 2), headers={"expires": "2020-01-01T00:00:00"})`)
+	r.awaitCause(expired, ledger.Failed, "expired")
+	equal(r.t, "task_revoked signals", r.runs(expired+".task_revoked"), 1)
+
+	large := r.send(`describe.delay("x" * 70_000)`)
+	equal(r.t, "the ledger's copy of a large result", string(r.await(large, ledger.Done).Result), "null")
+	r.want(`len(get(sent))`, "70002")
 }
 
 func celeryDjango(r *celeryRig) {

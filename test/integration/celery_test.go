@@ -17,11 +17,19 @@ func TestCelery(t *testing.T) {
 		celerySharingOneConsumer(t, celeryOn(t, env, python))
 	})
 	for name, test := range map[string]func(*celeryRig){
-		"kill": celeryKill, "quarantine": celeryQuarantine, "shared_queue": celerySharedQueue, "example": celeryExample,
+		"quarantine": celeryQuarantine, "shared_queue": celerySharedQueue, "example": celeryExample,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(celeryOn(t, testenv.New(t), python))
+		})
+	}
+	for name, backend := range map[string]string{"rpc": "rpc://", "redis": celeryStartRedis(t), "file": "file://" + t.TempDir()} {
+		t.Run("kill/"+name, func(t *testing.T) {
+			t.Parallel()
+			r := celeryOn(t, testenv.New(t), python)
+			r.backend = backend
+			celeryKill(r)
 		})
 	}
 }
@@ -35,6 +43,10 @@ workers:
   rpc:
     command: *celery
     env: {ACCEPT: json pickle msgpack, QUEUE: "${RPC}", BACKEND: "rpc://"}
+  redis:
+    command: *celery
+    env: {ACCEPT: json pickle msgpack, QUEUE: "${REDIS}", BACKEND: "${REDIS_URL}"}
+  proxied: {command: *celery, env: {AMQP_URL: "${PROXY_URL}"}}
   django: {command: ["${PYTHON}", -m, lateack.celery, shop]}
   plain: {command: ["${PYTHON}", -m, lateack, plain]}
 queues:
@@ -44,6 +56,7 @@ queues:
     pipelines:
       - {method: "*", key: .data.kwargs.tenant, stages: [{name: run, worker: file}]}
       - {method: tasks.retried, retry: {attempts: 4}, stages: [{name: run, worker: file}]}
+      - {method: tasks.relay, stages: [{name: run, worker: proxied}]}
       - method: tasks.total
         stages:
           - {name: check, outcomes: [{if: '.data.args == [[]]', then: fail, cause: nothing to add}]}
@@ -53,6 +66,10 @@ queues:
     celery: {}
     pipelines:
       - {method: "*", stages: [{name: run, worker: rpc}]}
+  - name: ${REDIS}
+    celery: {}
+    pipelines:
+      - {method: "*", stages: [{name: run, worker: redis}]}
   - name: ${DJANGO}
     celery: {max_priority: 5}
     pipelines:
@@ -68,11 +85,15 @@ queues:
 
 func celerySharingOneConsumer(t *testing.T, file *celeryRig) {
 	rpc := file.onNewQueue("rpc://")
+	redis := file.onNewQueue(celeryStartRedis(t))
 	django := file.onNewQueue("rpc://")
 	native := file.onNewQueue("rpc://")
-	file.serve(celerySharedConfig, "RPC="+rpc.queue, "DJANGO="+django.queue, "NATIVE="+native.queue)
+	proxy := testenv.Proxy(t, file.AMQPURL)
+	consumer := file.serve(celerySharedConfig, "RPC="+rpc.queue, "DJANGO="+django.queue, "NATIVE="+native.queue,
+		"REDIS="+redis.queue, "REDIS_URL="+redis.backend, "PROXY_URL="+proxy.URL())
+	cliAwaitText(t, consumer.Stderr, "no effect under lateack: the rate_limit of tasks.clock")
 
-	for backend, r := range map[string]*celeryRig{"file": file, "rpc": rpc} {
+	for backend, r := range map[string]*celeryRig{"redis": redis, "rpc": rpc} {
 		for _, c := range celeryCalls {
 			r.subtest(t, backend+"/"+c.name, func(r *celeryRig) {
 				r.want(strings.ReplaceAll(c.code, "NAME", "'"+backend+"-"+c.name+"'"), c.want)
@@ -85,10 +106,14 @@ func celerySharingOneConsumer(t *testing.T, file *celeryRig) {
 		"duplicate": celeryDuplicate, "countdowns": celeryCountdowns, "key": celeryKey, "cancel": celeryCancel,
 		"plain_retry": celeryPlainRetry, "changed_retry": celeryChangedRetry, "spent_attempts": celerySpentAttempts,
 		"broken_hook": celeryBrokenHook, "backend_outage": celeryBackendOutage, "other_stages": celeryOtherStages,
-		"endings": celeryEndings,
+		"endings": celeryEndings, "replaced_by_itself": celeryReplacedByItself,
 	} {
 		file.subtest(t, name, test)
 	}
+	file.subtest(t, "broker_outage", func(r *celeryRig) { celeryBrokerOutage(r, proxy, consumer) })
+	redis.subtest(t, "redis/chord", celeryChord)
+	redis.subtest(t, "redis/failed_chord", celeryFailedChord)
+	redis.subtest(t, "redis/replay", celeryReplay)
 	django.subtest(t, "django", celeryDjango)
 	native.subtest(t, "without_celery", celeryWithoutCelery)
 	rpc.subtest(t, "protocol_1", celeryProtocol1)
@@ -124,7 +149,6 @@ var celeryCalls = []struct{ name, code, want string }{
 	{"callback", `then = add.s(10); result = then.freeze(); sent = add.apply_async((1, 2), link=then); get(sent), get(result)`, "(3, 13)"},
 	{"errback", `sent = fragile.apply_async((0, NAME), link_error=note_error.s(NAME)); wait_for(NAME + ".ValueError")`, "None"},
 	{"replace", `get((replaced.s(add.s(1, 2)) | add.s(10))())`, "13"},
-	{"replace_with_itself", `get(polling.delay(NAME))`, "'fourth time'"},
 
 	{"json", `get(describe.delay([{"b": 1, "a": 2**70}, 1.0, "\u00e9"]))`, `"[{'b': 1, 'a': 1180591620717411303424}, 1.0, 'é']"`},
 	{"nan", `get(describe.delay(float("nan")))`, "'nan'"},

@@ -37,7 +37,11 @@ var testPrograms = []requirement{
 	{name: "eventlet", check: pythonModule("eventlet"), apt: "python3-eventlet", conda: "eventlet"},
 	{name: "npm", check: program("npm"), apt: "npm", conda: "nodejs=22", brew: "node"},
 	{name: "node", check: program("node"), apt: "nodejs", conda: "nodejs=22", brew: "node"},
-	{name: "celery", check: pythonModule("celery.exceptions, django, msgpack"), apt: "python3-celery python3-django python3-msgpack"},
+	{name: "redis", check: program("redis-server"), apt: "redis-server", conda: "redis-server", brew: "redis"},
+	{
+		name: "celery", check: pythonModule("celery.exceptions, django, msgpack, redis"),
+		apt: "python3-celery python3-django python3-msgpack python3-redis",
+	},
 }
 
 func program(name string) func() error {

@@ -12,24 +12,28 @@ import base64
 import contextlib
 import faulthandler
 import json
+import logging
 import os
 import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timezone
-from types import SimpleNamespace
 from typing import Any, Callable
 
 from celery import _state, signals, states
 from celery.app import trace
 from celery.app.task import Context
 from celery.app.utils import find_app
+from celery.backends.redis import RedisBackend
 from celery.exceptions import NotRegistered, SoftTimeLimitExceeded, TimeLimitExceeded, WorkerLostError
 from celery.utils.log import mlevel
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from kombu import serialization
+from kombu.exceptions import OperationalError
 
 from lateack import _output
 from lateack._cast import Cast, to_json
@@ -42,6 +46,16 @@ _SENDER_HEADER = "lateack_sender"
 _MAX_OUTPUT_SIZE = 64 << 10
 # The clients of the brokers and backends share no base class for a server that is away, but they agree on these names.
 _OUTAGE_CLASSES = frozenset({"ConnectionError", "TimeoutError", "OperationalError", "InterfaceError", "BackendError"})
+
+_log = logging.getLogger("lateack.celery")
+
+
+@dataclass(eq=False)  # a signal's sender must be hashable
+class _Sender:
+    """What the signals get in place of Celery's worker."""
+
+    app: Any
+    hostname: str
 
 
 class _Message:
@@ -92,8 +106,8 @@ class _Message:
         args, kwargs, embed = self.decode()
         self.request.update(embed, args=args, kwargs=kwargs)
 
-    def seconds_until(self, time: str) -> float:
-        moment = maybe_make_aware(maybe_iso8601(time), self._app.timezone)
+    def seconds_until(self, iso_time: str) -> float:
+        moment = maybe_make_aware(maybe_iso8601(iso_time), self._app.timezone)
         return float((moment - datetime.now(timezone.utc)).total_seconds())
 
     def is_plain_retry(self, message: Any, options: dict[str, Any]) -> bool:
@@ -132,7 +146,7 @@ class _Runner:
         self._running: _Message | None = None
         # A retry that has been kept from the broker: when it is due, and how to send it after all.
         self._retry: tuple[str | None, Callable[[], None]] | None = None
-        self._send_to_broker = app.amqp.send_task_message
+        self._send_once = app.amqp.send_task_message
         app.amqp.send_task_message = self._send
 
     def _send(self, producer: Any, name: str, message: Any, **options: Any) -> Any:
@@ -151,6 +165,15 @@ class _Runner:
 
         self._retry = (message.headers.get("eta"), send_after_all)
         return None
+
+    def _send_to_broker(self, producer: Any, name: str, message: Any, **options: Any) -> Any:
+        """Waits for a broker that is away. Celery would give up within a second, and fail the rest of a chain or a chord."""
+        while True:
+            try:
+                return self._send_once(producer, name, message, **options)
+            except OperationalError as error:
+                _log.warning("waiting for the broker, to send %s: %s", name, error)
+                time.sleep(1)
 
     def _run(self, cast: Cast) -> Any:
         if "id" not in cast.meta or "task" not in cast.meta:
@@ -179,7 +202,13 @@ class _Runner:
         message = _Message(self._app, self._hostname, cast, lost["properties"])
         with contextlib.suppress(Exception):  # the caller is told even if the task's callbacks cannot be read
             message.load_body()
-        self._record_failure(message, WorkerLostError(lost["cause"]))
+        error = WorkerLostError(lost["cause"])
+        self._record_failure(message, error)
+        if task := self._app.tasks.get(message.name):
+            args, kwargs = message.request.get("args"), message.request.get("kwargs")
+            signals.task_failure.send(
+                sender=task, task_id=message.id, exception=error, args=args, kwargs=kwargs, traceback=None, einfo=None
+            )
 
     def _check_times(self, message: _Message, task: Any) -> None:
         expires, eta = message.request.get("expires"), message.request.get("eta")
@@ -285,7 +314,31 @@ def _output_of(result: Any) -> Any:
         return None
 
 
-def _set_up(app: Any, worker: SimpleNamespace, log_level: int) -> None:
+def _count_chord_parts_once(backend: Any) -> None:
+    """Redis counts a chord's finished parts as a set of their results.
+
+    A part that runs again after a kill, and gives another result, would count twice, and the chord's
+    body would start without its last part. The backend keeps a task's first success, so that is counted.
+    """
+    count = backend.on_chord_part_return
+
+    def count_stored_result(request: Any, state: str, result: Any, **options: Any) -> Any:
+        stored = backend.get_task_meta(request.id, cache=False) if request.id else {}
+        if stored.get("status") == states.SUCCESS and stored.get("group_id") == request.group:
+            return count(request, states.SUCCESS, stored["result"], **options)
+        return count(request, state, result, **options)
+
+    backend.on_chord_part_return = count_stored_result
+
+
+def _warn_of_ignored_settings(app: Any) -> None:
+    ignored = [name for name in ("worker_max_tasks_per_child", "worker_max_memory_per_child") if app.conf[name]]
+    ignored += [f"the rate_limit of {name}" for name, task in app.tasks.items() if task.rate_limit]
+    if ignored:
+        _log.warning("these settings have no effect under lateack: %s", ", ".join(ignored))
+
+
+def _set_up(app: Any, worker: _Sender, log_level: int) -> None:
     """Does what Celery's main process and then its child do, in their order."""
     app.set_current()
     app.set_default()
@@ -302,6 +355,9 @@ def _set_up(app: Any, worker: SimpleNamespace, log_level: int) -> None:
     _state._set_task_join_will_block(True)
     app.loader.init_worker_process()
     signals.worker_process_init.send(sender=None)
+    if isinstance(app.backend, RedisBackend):
+        _count_chord_parts_once(app.backend)
+    _warn_of_ignored_settings(app)
 
 
 def main() -> None:
@@ -312,7 +368,7 @@ def main() -> None:
 
     _output.capture()
     app = find_app(arguments.app)
-    worker = SimpleNamespace(app=app, hostname=f"lateack@{socket.gethostname()}")
+    worker = _Sender(app=app, hostname=f"lateack@{socket.gethostname()}")
     _set_up(app, worker, mlevel(arguments.loglevel))
     runner = _Runner(app, worker.hostname)
     signals.worker_ready.send(sender=worker)

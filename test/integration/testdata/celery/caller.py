@@ -7,6 +7,7 @@ with the repr of its last expression or with its exception.
 
 import ast
 import datetime
+import gc
 import json
 import socketserver
 import time
@@ -14,6 +15,9 @@ import time
 import celery
 import kombu
 import tasks
+
+# A result's finalizer talks to its backend. The collector would run it on any thread, and so on another caller's connection.
+gc.disable()
 
 kombu.serialization.register("private", json.dumps, json.loads, content_type="application/x-private")
 

@@ -49,11 +49,16 @@ def total(numbers, name="total"):
 
 
 @shared_task
+def relay(value):
+    return value
+
+
+@shared_task
 def describe(value):
     return repr(value)
 
 
-@shared_task
+@shared_task(rate_limit="1/h")
 def clock():
     return time.time()
 
@@ -149,7 +154,8 @@ def fatal():
 
 class Lingering(Task):
     def on_success(self, result, task_id, args, kwargs):
-        """Celery calls this after it has sent the next task of the chain."""
+        """Celery calls this after it has sent the next task of a chain, or counted the part of a chord."""
+        note(args[-1] + ".lingering")
         wait_for(args[-1] + ".open")
 
 
@@ -201,6 +207,17 @@ def hear_start(signal, **_):
 def hear_task(signal, sender, **_):
     if "signalling" in (sender.request.args or ()):
         note(signal.name)
+
+
+@signals.task_failure.connect
+def hear_failure(sender, exception, **_):
+    note(f"{sender.name}.{type(exception).__name__}")
+
+
+@signals.task_retry.connect
+@signals.task_revoked.connect
+def hear_of_request(signal, request, **_):
+    note(f"{request.id}.{signal.name}")
 
 
 def hear_stop(signal, **_):
