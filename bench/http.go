@@ -6,10 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
-
-	"github.com/lateack/lateack/internal/yaml/config"
 )
 
 // drainHTTP runs a YAML pipeline whose stages each post the cast to a server in this process.
@@ -25,14 +21,9 @@ func drainHTTP(ctx context.Context, t *turn) error {
 	for _, name := range t.stageNames() {
 		yaml += fmt.Sprintf("    - {name: %s, http: {url: %q}}\n", name, server.URL)
 	}
-	path := filepath.Join(os.TempDir(), t.queue+".yaml")
-	if err := os.WriteFile(path, []byte(yaml), 0o600); err != nil {
-		return err
-	}
-	defer os.Remove(path)
-	cfg, err := config.Load(path)
+	q, err := t.loadQueue(yaml)
 	if err != nil {
 		return err
 	}
-	return t.drainPipeline(ctx, cfg.Queues[0].Pipelines[0], 0)
+	return t.drainPipeline(ctx, q.Pipelines[0], 0)
 }

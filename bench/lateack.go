@@ -21,7 +21,12 @@ func (t *turn) drainPipeline(ctx context.Context, p lateack.AnyPipeline, before 
 	if err := t.preload(ctx); err != nil {
 		return err
 	}
-	if err := t.drain(ctx, t.consumer().serving(p, &t.tally)); err != nil {
+	return t.drainAndRecord(ctx, t.consumer().serving(p, &t.tally), before)
+}
+
+// drainAndRecord times a consumer on a backlog that has been loaded, and checks the ledger.
+func (t *turn) drainAndRecord(ctx context.Context, serve func(context.Context) error, before int) error {
+	if err := t.drain(ctx, serve); err != nil {
 		return err
 	}
 	if err := t.expectDone(ctx, before+t.jobs); err != nil {
@@ -45,10 +50,14 @@ func (t *turn) consumer() consumer { return consumer{t.amqpURL, t.databaseURL, t
 
 // serving runs lateack with its default settings, but for the slots and the soak's retention.
 func (c consumer) serving(p lateack.AnyPipeline, count *tally) func(context.Context) error {
+	return c.servingQueue(lateack.Queue{Name: c.Queue, Slots: c.Load.Slots, Pipelines: []lateack.AnyPipeline{p}}, count)
+}
+
+func (c consumer) servingQueue(q lateack.Queue, count *tally) func(context.Context) error {
 	return func(ctx context.Context) error {
 		running, err := lateack.NewConsumer(lateack.Config{
 			BrokerURL: c.AMQPURL, DatabaseURL: c.DatabaseURL, Retention: c.Load.Retention,
-			Queues: []lateack.Queue{{Name: c.Queue, Slots: c.Load.Slots, Pipelines: []lateack.AnyPipeline{p}}},
+			Queues: []lateack.Queue{q},
 			Trace: lateack.Trace{Committed: func(e lateack.Event) {
 				if count.begin(); e.State == "done" {
 					count.finish(e.ID)

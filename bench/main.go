@@ -1,5 +1,5 @@
-// Command bench measures lateack beside a bare AMQP consumer, River and DBOS, on
-// the servers in AMQP_URL and DATABASE_URL. Run it as ./dev bench, which provides
+// Command bench measures lateack beside a bare AMQP consumer, River, DBOS and Celery,
+// on the servers in AMQP_URL and DATABASE_URL. Run it as ./dev bench, which provides
 // both. It creates databases of its own on that Postgres, and drops them.
 package main
 

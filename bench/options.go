@@ -24,7 +24,7 @@ type choice struct {
 	quick            bool
 }
 
-var contenders = []string{"lateack", "river", "dbos", "limit"}
+var contenders = []string{"lateack", "river", "dbos", "celery", "limit"}
 
 // parseOptions exits with status 2 on wrong usage.
 func parseOptions() (o options) {

@@ -4,11 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/broker"
+	"github.com/lateack/lateack/internal/yaml/config"
 )
 
 const method = "order.pay"
@@ -45,6 +48,20 @@ func (t *turn) preload(ctx context.Context) error {
 		err = t.cast(ctx, p, from, min(from+batch, t.jobs))
 	}
 	return err
+}
+
+// loadQueue returns the first queue of a configuration in YAML.
+func (t *turn) loadQueue(yaml string) (lateack.Queue, error) {
+	path := filepath.Join(os.TempDir(), t.queue+".yaml")
+	if err := os.WriteFile(path, []byte(yaml), 0o600); err != nil {
+		return lateack.Queue{}, err
+	}
+	defer os.Remove(path)
+	cfg, err := config.Load(path)
+	if err != nil {
+		return lateack.Queue{}, err
+	}
+	return cfg.Queues[0], nil
 }
 
 // expectQueue fails unless the queue comes to hold want messages and no consumer,

@@ -50,6 +50,7 @@ var (
 	narrow = load{Stages: 3, Slots: 16}
 	insert = load{Stages: 1, Slots: 256, Insert: true}
 	large  = load{Stages: 3, Slots: 256, Body: 64 << 10}
+	python = load{Stages: 1, Slots: 64}
 	slow   = load{Stages: 3, Slots: 64, Sleep: 20 * time.Millisecond}
 )
 
@@ -140,6 +141,20 @@ var scenarios = []scenario{{
 }, {
 	name: "http", title: "3 http stages from YAML, 256 slots",
 	entrants: []entrant{{"lateack", "lateack", 10_000, three, drainHTTP}},
+}, {
+	name: "python", title: "An empty Python stage and an empty Celery task, 2 processes, 64 slots",
+	entrants: []entrant{
+		{"lateack", "lateack", 20_000, python, drainPythonStage},
+		{"celery", "celery", 10_000, python, drainCeleryWorker},
+	},
+	targets: []target{{of: "lateack", to: "celery", least: 2}},
+}, {
+	name: "celery", title: "The same empty Celery task, 2 processes, 64 slots",
+	entrants: []entrant{
+		{"lateack", "lateack", 10_000, python, drainCeleryTask},
+		{"celery", "celery", 10_000, python, drainCeleryWorker},
+	},
+	targets: []target{{of: "lateack", to: "celery", least: 1}},
 }, {
 	name: "large_bodies", title: "64 KiB bodies, 3 stages, 256 slots",
 	entrants: []entrant{
