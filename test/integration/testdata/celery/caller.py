@@ -12,9 +12,10 @@ import json
 import socketserver
 import time
 
-import celery
 import kombu
 import tasks
+
+import celery
 
 # A result's finalizer talks to its backend. The collector would run it on any thread, and so on another caller's connection.
 gc.disable()
@@ -30,9 +31,9 @@ def evaluate(code, variables):
     statements = ast.parse(code.strip().replace("\t", "")).body
     last = statements.pop() if isinstance(statements[-1], ast.Expr) else None
     try:
-        exec(compile(ast.Module(statements, []), "<test>", "exec"), variables)
+        exec(compile(ast.Module(statements, []), "<test>", "exec"), variables)  # noqa: S102
         return repr(eval(compile(ast.Expression(last.value), "<test>", "eval"), variables)) if last else "None"
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         return f"{type(error).__name__}: {error}"
 
 

@@ -4,9 +4,10 @@ import os
 import time
 from pathlib import Path
 
-from celery import Celery, Task, current_app, shared_task, signals
 from celery.backends.filesystem import FilesystemBackend
 from celery.exceptions import Reject, SoftTimeLimitExceeded
+
+from celery import Celery, Task, current_app, shared_task, signals
 
 
 def make_app(queue, backend, folder):

@@ -1,8 +1,8 @@
 import time
 
-from celery import current_app, shared_task
 from django.db import connection
 
+from celery import current_app, shared_task
 from shop.models import Order
 
 
