@@ -142,7 +142,8 @@ func (c *Cast[T]) SetResult(v any) { c.result = &v }
 // crash or a failure, the next try starts with them. If anything has changed, the stage
 // also gets a fresh retry budget. Its Timeout goes on running.
 //
-// Return its error: the cast may have been cancelled or taken over. It fails in a RunTx.
+// Return its error. It has one if it could not commit, as in a RunTx or after a takeover, and also if it
+// did but the try's context has ended. A stage with a checkpoint counts as committed for its Undo.
 func (c *Cast[T]) Checkpoint() error {
 	if c.input == nil { // a test has made the Cast by itself
 		return nil
@@ -156,7 +157,7 @@ func (c *Cast[T]) Checkpoint() error {
 	}
 	c.emits = nil
 	c.savedData = effects.Data
-	return nil
+	return c.input.ContextErr()
 }
 
 // callWithCast decodes a Cast afresh, calls handler with it, and encodes what

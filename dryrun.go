@@ -53,7 +53,7 @@ type Try struct {
 //
 // It skips every wait, and moves the cast's clock on by as much. If the deadline
 // passes during one, the next Try is one that no handler ran. So is the ending that follows
-// the last undo. Limits do not apply.
+// the last undo, which has the stage and the error that led to it. Limits do not apply.
 func (r DryRun) Tries(ctx context.Context) iter.Seq2[Try, error] {
 	return func(yield func(Try, error) bool) {
 		cast, err := r.newCast()
@@ -61,11 +61,20 @@ func (r DryRun) Tries(ctx context.Context) iter.Seq2[Try, error] {
 			yield(Try{}, err)
 			return
 		}
+		var undoneFor error
 		for {
 			try, err := r.try(ctx, cast)
 			if err != nil {
 				yield(Try{}, err)
 				return
+			}
+			if undoneFor == nil && cast.Rules().IsUndoing() {
+				undoneFor = try.Err
+			}
+			if undoneFor != nil && try.State.Ended() {
+				try.Stage = cast.At.Stage
+				try.Attempt = cast.At.Attempt
+				try.Err = undoneFor
 			}
 			if !yield(try, nil) || try.State.Ended() || try.State == ledger.Dead {
 				return

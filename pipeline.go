@@ -36,6 +36,8 @@ type Pipeline[T any] struct {
 
 	// OnDead is called when a cast is about to die or fail, with its saved data. Cast.Ending
 	// says which. It is for telling someone: a dead letter may yet be replayed, so refund in a Stage.Undo.
+	// After an undo, cause has only the text of the stage's error.
+	//
 	// What it emits is committed with that transition, once a cast even if a
 	// replay dies again. It may be called more than once, so it should only emit.
 	// It is not called for a message that cannot be read or decoded.

@@ -16,8 +16,8 @@ type Trace struct {
 	// handler and to StageEnd.
 	StageStart func(context.Context, Event) context.Context
 	// Wrap runs each try, by calling try once, and returns what is to count as its outcome.
-	// [OutcomeOf] tells a failure from an outcome such as [Snooze]. The work of a
-	// try that failed is discarded, even if Wrap returns nil.
+	// [OutcomeOf] tells a failure from an outcome such as [Snooze]. It may turn one failure into
+	// another, but not into a success. It may leave try uncalled, if it returns a failure or an outcome.
 	Wrap func(ctx context.Context, e Event, try func(context.Context) error) error
 	// StageEnd is called when the handler has returned. Err is set if the try failed.
 	StageEnd func(context.Context, Event)

@@ -62,9 +62,13 @@ func skipUndoFlag(c *cobra.Command) func(*ledger.Ledger) *ledger.Ledger {
 }
 
 func cancelIDs(ctx context.Context, l *ledger.Ledger, p *printer, queue string, ids []string) error {
-	before, err := statesOf(ctx, l, queue, ids)
+	before, err := collect(ctx, l, ledger.Filter{Queue: queue, IDs: ids})
 	if err != nil {
 		return err
+	}
+	known := map[string]ledger.Cast{}
+	for _, c := range before {
+		known[c.ID] = c
 	}
 	n, err := l.Cancel(ctx, queue, ids...)
 	if err := p.report("cancelled", n, "cast", err); err != nil {
@@ -78,7 +82,9 @@ func cancelIDs(ctx context.Context, l *ledger.Ledger, p *printer, queue string, 
 			problems = append(problems, fmt.Errorf("%q was not cancelled: it has already ended as %s", id, state))
 		case state == ledger.Dead:
 			problems = append(problems, fmt.Errorf("%q was not cancelled: it is a dead letter, which dead discard ends", id))
-		case before[id] == "":
+		case known[id].Undoing && state != ledger.Cancelled:
+			note("%q is undoing its stages already, and will end as it was going to.", id)
+		case known[id].State == "":
 			note("The ledger had not seen %q in queue %q. It will not run if it arrives.", id, queue)
 		}
 	}

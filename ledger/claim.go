@@ -69,7 +69,7 @@ type Position struct {
 	// owes differ from those of Claim.StartedUnder that it has not committed.
 	Amendments string
 	// Ending is the consumer's record of how the cast is to end, if that has been
-	// decided but something must be done first. Only a replay from a chosen stage clears it.
+	// decided but something must be done first. A replay from a chosen stage clears it, unless an undo has begun.
 	Ending string
 	// Uncertain reports that a try of the stage may have had an effect, although none has been committed.
 	Uncertain bool

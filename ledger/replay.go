@@ -180,12 +180,14 @@ func (l *Ledger) checkStage(ctx context.Context, letters []ref, stage string) er
 type watchedWave struct {
 	queues, ids []string
 	visits      []int32
+	// isEnding is set for a letter that is meant to end as failed or cancelled, as after its undo.
+	isEnding []bool
 }
 
 func (l *Ledger) watchWave(ctx context.Context, letters []ref, from string) (watchedWave, error) {
 	var w watchedWave
 	row := l.pool.QueryRow(ctx, sql("begin_wave"), column(letters, refQueue), column(letters, refID), from)
-	if err := row.Scan(&w.queues, &w.ids, &w.visits); err != nil {
+	if err := row.Scan(&w.queues, &w.ids, &w.visits, &w.isEnding); err != nil {
 		return w, err
 	}
 	return w, l.checkConsuming(ctx, w.queues)
@@ -205,7 +207,7 @@ func (l *Ledger) judge(ctx context.Context, w watchedWave) error {
 	for {
 		var failed, undecided int
 		var sample *string
-		if err := l.pool.QueryRow(ctx, sql("judge_wave"), w.queues, w.ids, w.visits).Scan(&failed, &undecided, &sample); err != nil {
+		if err := l.pool.QueryRow(ctx, sql("judge_wave"), w.queues, w.ids, w.visits, w.isEnding).Scan(&failed, &undecided, &sample); err != nil {
 			return err
 		}
 		switch {

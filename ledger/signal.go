@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -27,17 +28,23 @@ func EnqueueSignal(ctx context.Context, tx pgx.Tx, s Signal) error {
 	return explain(err)
 }
 
-// Signal records a signal that came as a message.
+// Signal records a signal that came as a message. Like a claim, it gives up
+// with ErrRerun after a lease without Postgres, since another consumer may be better off.
 func (s *Session) Signal(ctx context.Context, signal Signal) error {
+	inFlight := s.newClaim(Message{Queue: signal.Queue, ID: signal.ID})
+	defer inFlight.Close()
+	ctx, stop := inFlight.watch(ctx, true)
+	defer stop(nil)
 	var announce func()
 	err := s.persistBatch(ctx, func(b *pgx.Batch) {
 		b.Queue(sql("signal"), signal.Queue, signal.ID, signal.Name, signal.Data)
 		announce = s.queueCountResumable(b, []string{signal.Queue})
 	})
-	if err == nil {
-		announce()
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
-	return err
+	announce()
+	return nil
 }
 
 // SignalWait is a cast's wait for a signal.

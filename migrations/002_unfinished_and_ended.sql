@@ -174,7 +174,7 @@ create index allowances_by_limit on lateack.allowances (name);
 create table lateack.signals (
     sent_at    timestamptz, -- null until it has come
     checked_at timestamptz default now(), -- when its cast was last known to be unfinished; never null
-    awaited    boolean not null default false,
+    held_seq   int, -- the cast's seq when it was last held for it. Once that has moved on, it no longer waits
     id         text collate "C" not null,
     queue      text collate "C" not null,
     name       text collate "C" not null,
@@ -613,7 +613,7 @@ end $$;
 create function lateack.record_signal(q text, cast_id text, the_name text, payload bytea) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
-    is_awaited boolean;
+    awaited_at int;
 begin
     perform lateack.check_may_cast();
     if exists (select from lateack.endings where id = cast_id and queue = q) then
@@ -621,11 +621,12 @@ begin
     end if;
     insert into lateack.signals as s (id, queue, name, data, sent_at) values (cast_id, q, the_name, payload, clock_timestamp())
     on conflict (id, queue, name) do update set data = payload, sent_at = clock_timestamp() where s.sent_at is null
-    returning awaited into is_awaited;
-    if is_awaited then
-        perform lateack.wake(q, cast_id);
+    returning held_seq into awaited_at;
+    if not found then
+        return false;
     end if;
-    return is_awaited is not null;
+    perform lateack.wake(q, cast_id) from lateack.unfinished where id = cast_id and queue = q and seq = awaited_at;
+    return true;
 end $$;
 
 -- record_signal for an application's own SQL.
@@ -658,8 +659,8 @@ declare
     me record;
 begin
     -- This waits for a sender that has not committed yet, and makes a later one wait for us.
-    insert into lateack.signals (id, queue, name, awaited) values (cast_id, q, the_name, true)
-    on conflict (id, queue, name) do update set awaited = true returning * into s;
+    insert into lateack.signals (id, queue, name) values (cast_id, q, the_name)
+    on conflict (id, queue, name) do update set checked_at = now() returning * into s;
     select token, seq, cancel into me from lateack.unfinished where id = cast_id and queue = q for update;
     if not found or me.token <> tok or me.seq < sq then
         verdict := 'lost';
@@ -676,11 +677,9 @@ begin
     else
         verdict := 'held';
         update lateack.unfinished set seq = seq + 1, progress = nullif(new_progress, '') where id = cast_id and queue = q;
+        update lateack.signals set held_seq = sq + 1 where id = cast_id and queue = q and name = the_name;
         delete from lateack.places where id = cast_id and queue = q and (free_key or purpose is distinct from 'key');
         perform lateack.hold(q, cast_id, least(until, clock_timestamp() + patience), 'for the signal ' || the_name);
-    end if;
-    if verdict in ('met', 'timed out') then
-        update lateack.signals set awaited = false where id = cast_id and queue = q and name = the_name;
     end if;
     update lateack.unfinished set linked = true where id = cast_id and queue = q and not linked;
 end $$;
@@ -788,7 +787,9 @@ declare
     ready   boolean;
 begin
     delete from lateack.places where id = new.id and queue = new.queue;
-    delete from lateack.signals where id = new.id and queue = new.queue;
+    -- A sender that has locked a signal may be waiting for this cast's row. That signal is pruned later.
+    delete from lateack.signals where ctid = any(array(
+        select ctid from lateack.signals where id = new.id and queue = new.queue for update skip locked));
     for waiting in select waiter from lateack.waits where id = new.id and queue = new.queue order by waiter loop
         update lateack.unfinished set pending = pending - 1,
             cancel = coalesce(cancel, case when new.state <> 'done' then format('predecessor %s ended as %s', new.id, new.state) end)
@@ -1007,14 +1008,15 @@ lines as (
     insert into lateack.places (id, queue, purpose, line, granted, arrival)
     select id, queue, 'key', lateack.key_line(queue, key), ticket = 0, ticket from moved where ticket is not null)
 insert into lateack.unfinished (created_at, updated_at, due_at, owner, token, seq, attempt, visit, crashes, pending,
-    linked, resumable, mourned, id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers,
+    uncertain, linked, resumable, mourned, id, queue, state, method, stage, key, grp, parent, digest, reused_id, callers,
     error, cause, cancel, progress, committed, body, envelope, data, outputs, result, history)
 select created_at, updated_at, due_at, owner, token, seq, attempt, visit, crashes, pending,
-    awaited or pending is not null or ticket is not null, state = 'held' and due_at is not null, mourned,
+    attempt > 0 or crashes > 0, awaited or pending is not null or ticket is not null, state = 'held' and due_at is not null, mourned,
     id, queue, state, method, stage, key, grp, parent, digest, reused_id, reply, error, cause, cancel, progress,
     case when visit > 0 then (
-        select string_agg(distinct split_part(entry, E'\t', 4), E'\t') from unnest(history) entry
-        where split_part(entry, E'\t', 2) in ('committed', 'snoozed')) end,
+        select string_agg(name, E'\t' order by first_at) from ( -- an undo goes by this order
+            select split_part(entry, E'\t', 4) as name, min(n) as first_at from unnest(history) with ordinality h (entry, n)
+            where split_part(entry, E'\t', 2) in ('committed', 'snoozed') group by 1) commits) end,
     body, envelope, data, outputs, result, history
 from moved;
 

@@ -239,9 +239,6 @@ func (r *run) SaveCheckpoint(t ledger.Transition) error {
 		return err
 	}
 	r.afterCommit(&t)
-	if r.claim.Cancel != "" {
-		return ledger.ErrCancelled
-	}
 	return nil
 }
 
@@ -252,7 +249,8 @@ func (r *run) commit(t ledger.Transition) verdict {
 	if err == nil {
 		return r.afterCommit(&t)
 	}
-	if errors.Is(err, ledger.ErrRefused) {
+	// A cancelled cast may only end or begin its undo, so for it there is nothing else to try.
+	if errors.Is(err, ledger.ErrRefused) && r.claim.Cancel == "" {
 		if instead := r.cast.AfterRefusal(&t, err); instead != nil {
 			return r.commit(*instead)
 		}

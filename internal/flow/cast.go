@@ -83,11 +83,7 @@ func (c Cast) Expire(lastError string) ledger.Transition {
 }
 
 // Cancel ends the cast as cancelled. If the reason is not known yet, the ledger fills it in.
-func (c Cast) Cancel(reason string) ledger.Transition {
-	t := ledger.Transition{State: ledger.Cancelled, Position: c.At, Detail: reason}
-	t.Error = reason
-	return t
-}
+func (c Cast) Cancel(reason string) ledger.Transition { return c.withCause(ledger.Cancelled, reason) }
 
 // Release gives the cast up at a stage boundary, at no cost, because its consumer is stopping.
 func (c Cast) Release() ledger.Transition { return c.ReleaseBecause("its consumer stopped") }

@@ -96,20 +96,21 @@ func (c Cast) AfterSuccess(try Try) (ledger.Transition, error) {
 	return c.goOn(next, progress), nil
 }
 
-// Checkpoint returns the transition that saves a running try's work so far. The stage gets a fresh retry budget.
+// Checkpoint returns the transition that saves a running try's work so far. The stage gets
+// its retry budget back, except for what it has spent on going back, so that every loop still ends.
 func (c Cast) Checkpoint() ledger.Transition {
+	current := c.Pipeline.Index(c.At.Stage)
 	if !c.IsUndoing() {
 		record := c.record()
-		record.commit(c.Pipeline, c.Pipeline.Index(c.At.Stage))
+		record.commit(c.Pipeline, current)
 		record.saveIn(&c.At)
 	}
-	before := c.Progress()
-	c.At.Progress = Progress{Loops: before.Loops, SignalUntil: before.SignalUntil}.Encode()
 	c.At.Visit++
-	c.At.Attempt = 0
 	c.At.Crashes = 0
 	c.At.Error = ""
-	return ledger.Transition{State: ledger.Running, Position: c.At, Event: EventCheckpoint, Try: ledger.TryReport{GoesOn: true}}
+	before := c.Progress()
+	at := c.enter(current, Progress{Loops: before.Loops, SignalUntil: before.SignalUntil})
+	return ledger.Transition{State: ledger.Running, Position: at, Event: EventCheckpoint, Try: ledger.TryReport{GoesOn: true}}
 }
 
 // Report is what the try tells the breakers of its limits. A refusal is an answer, and so shows that the service is up.

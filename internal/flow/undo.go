@@ -36,8 +36,7 @@ func (c Cast) Undo() *UndoInProgress {
 	if !pending.Undoing || c.At.Committed == "" {
 		return nil
 	}
-	committed := slices.ContainsFunc(c.record().committed, func(entry string) bool { return c.isSameStage(entry, c.At.Stage) })
-	return &UndoInProgress{State: pending.State, Cause: pending.Cause, Committed: committed}
+	return &UndoInProgress{State: pending.State, Cause: pending.Cause, Committed: c.hasCommitted(c.At.Stage)}
 }
 
 // UndoFirst returns the transition that begins the undo, if t would end a cast that has something to undo. Otherwise it returns t.
@@ -51,6 +50,7 @@ func (c Cast) UndoFirst(t ledger.Transition) ledger.Transition {
 	if t.Uncertain {
 		entries = append(entries, uncommittedMark+t.Stage)
 	}
+	entries = c.withoutNeedlessMarks(entries)
 	c.At.Expired = false
 	c.At.Uncertain = false
 	pending := pendingEnding{State: t.State, Cause: t.Error, Expired: t.Expired, Undoing: true, Stage: t.Stage, Attempt: t.Attempt}
@@ -59,6 +59,19 @@ func (c Cast) UndoFirst(t ledger.Transition) ledger.Transition {
 		return t
 	}
 	return ledger.Transition{State: ledger.Running, Position: at, Try: t.Try, Event: EventUndoing, Detail: "to end as " + string(t.State) + ": " + t.Detail}
+}
+
+// withoutNeedlessMarks drops the marks of stages that have also committed. Such a stage
+// is undone in the place of its commit, even if a loop or a replay has come back to it since.
+func (c Cast) withoutNeedlessMarks(entries []string) []string {
+	return slices.DeleteFunc(entries, func(entry string) bool {
+		name, isMarked := strings.CutPrefix(entry, uncommittedMark)
+		return isMarked && c.hasCommitted(name)
+	})
+}
+
+func (c Cast) hasCommitted(stage string) bool {
+	return slices.ContainsFunc(c.record().committed, func(entry string) bool { return c.isSameStage(entry, stage) })
 }
 
 // toNextUndo returns the position at the last of the entries that has an undo. It also stops at a

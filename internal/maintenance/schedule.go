@@ -35,7 +35,7 @@ type Scheduler struct {
 	Session  *ledger.Session
 	Log      *zap.Logger
 
-	registered bool
+	registered, overruled bool
 }
 
 // scheduleRefresh is how often a consumer tells the ledger that it still has a schedule.
@@ -65,7 +65,11 @@ func (s *Scheduler) runOnce(ctx context.Context) (time.Duration, error) {
 	}
 	asked := time.Now()
 	s.registered = true
-	if passed.IsZero() { // a consumer that started later has changed the schedule
+	if passed.IsZero() && !s.overruled {
+		s.Log.Warn("a consumer that started later has another schedule of this name, so this one casts no ticks")
+	}
+	s.overruled = passed.IsZero()
+	if s.overruled {
 		return scheduleRefresh, nil
 	}
 	if tick := schedule.Ticks.Latest(passed, now); !tick.IsZero() {

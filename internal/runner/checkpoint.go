@@ -44,6 +44,9 @@ func (in *Input) Checkpoint(effects Effects) error {
 	return nil
 }
 
+// ContextErr is the error of the running try's context.
+func (in *Input) ContextErr() error { return in.cast.tryContext.Err() }
+
 func (c *Cast) traceEmits(ctx context.Context, emits []wire.Draft) {
 	if trace := c.Queue.Trace.Emit; trace != nil {
 		for i := range emits {

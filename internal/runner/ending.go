@@ -116,7 +116,7 @@ func (c *Cast) callOnDead(t *ledger.Transition, cause error) ([]ledger.Send, err
 	switch {
 	case c.Pipeline == nil || c.Pipeline.OnDead == nil || t.Mourned:
 		return nil, nil
-	case rules.Progress().Problem != "": // a message that never was a cast has nothing to undo
+	case rules.Progress().Problem != "": // a message that never was a cast has no data to show it
 		return nil, nil
 	case rules.Progress().Suspicion.OnDeadKills:
 		return nil, errors.New("it killed the process")

@@ -165,17 +165,29 @@ func (c *Cast) runWrapped(ctx context.Context, tx pgx.Tx, in *Input) (Effects, e
 func (c *Cast) wrap(ctx context.Context, tx pgx.Tx, in *Input) (effects Effects, err error) {
 	defer func() {
 		if p := recover(); p != nil {
+			effects = Effects{}
 			err = fmt.Errorf("panic in Trace.Wrap: %v\n\n%s", p, debug.Stack())
 		}
 	}()
-	err = c.Queue.Trace.Wrap(ctx, c.event(), func(ctx context.Context) (outcome error) {
+	var tried bool
+	var outcome error
+	err = c.Queue.Trace.Wrap(ctx, c.event(), func(ctx context.Context) error {
+		if tried {
+			return flow.PermanentError(errors.New("the consumer's Trace.Wrap called try twice"))
+		}
+		tried = true
 		c.tryContext = ctx
 		effects, outcome = c.handler().Run(ctx, tx, in)
 		c.noteIfActed(tx, in, outcome)
 		return outcome
 	})
-	if !flow.OutcomeOf(err).Commits() {
+	switch {
+	case !tried && err == nil:
+		return Effects{}, flow.PermanentError(errors.New("the consumer's Trace.Wrap returned nil without calling try"))
+	case !flow.OutcomeOf(err).Commits():
 		return Effects{}, err
+	case !flow.OutcomeOf(outcome).Commits(): // or half of a transactional stage's SQL would commit
+		return Effects{}, outcome
 	}
 	return effects, err
 }

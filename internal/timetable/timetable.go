@@ -76,7 +76,7 @@ func (t *Timetable) Next(after time.Time) time.Time {
 
 	// Each round looks in one period of the zone, within which its offset is fixed.
 	for within := after; ; {
-		start, end := within.In(t.zone).ZoneBounds()
+		start, end := t.periodAt(within)
 		offset := t.offsetAt(within)
 		tick := t.onWallClock(after, offset)
 		switch {
@@ -95,6 +95,16 @@ func (t *Timetable) Next(after time.Time) time.Time {
 			after = end.Add(-time.Second)
 		}
 	}
+}
+
+// periodAt returns the bounds of a span around a moment in which the zone's offset is fixed.
+func (t *Timetable) periodAt(moment time.Time) (start, end time.Time) {
+	start, end = moment.In(t.zone).ZoneBounds()
+	// Beyond a zone's table Go ends each year after 365 days, so a leap year's last day is past its own end.
+	if !end.IsZero() && !end.After(moment) {
+		end = end.Add(24 * time.Hour)
+	}
+	return start, end
 }
 
 func (t *Timetable) offsetAt(moment time.Time) time.Duration {

@@ -14,7 +14,8 @@ select c.queue, c.id, c.method, c.state, c.stage, c.attempt, coalesce(c.error, '
                     else '' end
                 from lateack.places mine, lateral (select * from lateack.allowances where line = mine.line offset 0) a
                 where mine.id = c.id and mine.queue = c.queue order by mine.granted, mine.arrival desc limit 1),
-            (select 'the signal ' || name from lateack.signals where id = c.id and queue = c.queue and awaited and sent_at is null limit 1),
+            (select 'the signal ' || name from lateack.signals
+                where id = c.id and queue = c.queue and held_seq = (select seq from lateack.unfinished where id = c.id and queue = c.queue)),
             (select 'its key, held by ' || holder.id
                 from lateack.places mine
                 join lateack.places holder on holder.line = mine.line and holder.granted and holder.purpose = 'key'

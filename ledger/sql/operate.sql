@@ -25,7 +25,7 @@ with changed as (
             then concat_ws(E'\t', c.committed, chr(1) || c.stage) else c.committed end,
         uncertain  = c.uncertain and $3 in ('', c.stage),
         data       = coalesce($4::bytea, c.data),
-        history    = lateack.noted(c.history, lateack.entry('replayed', 0, coalesce(nullif($3, ''), c.stage),
+        history    = lateack.noted(c.history, lateack.entry('replayed', 0, case when $3 = '' or lateack.is_undoing(c.ending) then c.stage else $3 end,
             case when $4 is not null then 'with edited data' end))
     from unnest($1::text[], $2::text[]) o (queue, id)
     where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state = 'dead' and lateack.why_not_replayable(c.cancel, c.grp, c.envelope, c.ending) is null
@@ -35,7 +35,7 @@ insert into lateack.outbox (queue, id) select * from changed;
 -- name: mark_cancelled
 -- Gives casts the reason $3 to be cancelled. The owner of a running one will end it.
 -- Follow it with wake_to_undo and end_unclaimed for the others, which it has locked. $4 skips the undo.
-update lateack.unfinished c set cancel = case when c.ending is null then $3 end, skip_undo = $4, updated_at = now()
+update lateack.unfinished c set cancel = case when not lateack.is_undoing(c.ending) then $3 end, skip_undo = $4, updated_at = now()
 from unnest($1::text[], $2::text[]) o (queue, id)
 where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.state in ('queued', 'held', 'running', 'retrying');
 
@@ -99,22 +99,24 @@ where not p.stages @> to_jsonb($3::text) limit 1;
 
 -- name: begin_wave
 -- How many runs each letter will have committed once it is past the stage that it died
--- at, if it is replayed from the stage $3.
+-- at, if it is replayed from the stage $3; and whether it is on its way to an ending.
 select array_agg(c.queue), array_agg(c.id),
-    array_agg(c.visit + 1 + greatest(0, array_position(stages, c.stage) - array_position(stages, $3::text)))
+    array_agg(c.visit + 1 + case when is_ending then 0 else greatest(0, array_position(stages, c.stage) - array_position(stages, $3::text)) end),
+    array_agg(is_ending)
 from unnest($1::text[], $2::text[]) o (queue, id)
 join lateack.unfinished c on lateack.is_cast(c.id, c.queue, o.id, o.queue),
 lateral (select array(
-    select jsonb_array_elements_text(coalesce(pipelines -> c.method, pipelines -> '*')) from lateack.queues where name = c.queue)) p (stages);
+    select jsonb_array_elements_text(coalesce(pipelines -> c.method, pipelines -> '*')) from lateack.queues where name = c.queue)) p (stages),
+lateral (select lateack.is_undoing(c.ending) or c.ending is not null and $3 = '') e (is_ending);
 
 -- name: judge_wave
 -- Counts the replayed letters that have failed again, and those that are short of their
--- runs in $3, and describes one that failed.
+-- runs in $3, and describes one that failed. For one that $4 says was on its way to an ending, that is success.
 select count(*) filter (where failed), count(*) filter (where undecided),
     min(c.id || ' at stage ' || c.stage || ': ' || split_part(coalesce(c.error, ''), E'\n', 1)) filter (where failed)
-from unnest($1::text[], $2::text[], $3::int[]) o (queue, id, visit)
+from unnest($1::text[], $2::text[], $3::int[], $4::boolean[]) o (queue, id, visit, was_ending)
 join lateack.all_casts c on lateack.is_cast(c.id, c.queue, o.id, o.queue),
-lateral (select c.state in ('dead', 'failed', 'cancelled', 'retrying') or not c.ended and c.attempt > 0) f (failed),
+lateral (select case when c.ended then c.state <> 'done' and not o.was_ending else c.state in ('dead', 'retrying') or c.attempt > 0 end) f (failed),
 lateral (select not failed and not c.ended and c.visit < o.visit) u (undecided);
 
 -- name: find_idle_queue

@@ -106,6 +106,9 @@ var (
 // bareStar matches the method of a pipeline for any method, which YAML takes for an alias with no name.
 var bareStar = regexp.MustCompile(`method: +\*[\s,}]`)
 
+// bareCron matches a cron expression that starts with a character which YAML takes for its own.
+var bareCron = regexp.MustCompile(`cron: +[*@]`)
+
 // failSyntax reports the parser's error at the line that causes it. The parser
 // names the line where the enclosing block starts, the one before, or none.
 func (f *file) failSyntax(text []byte, err error) {
@@ -130,6 +133,8 @@ func (f *file) failSyntax(text []byte, err error) {
 		hint = "; remove the Markdown fence"
 	case bareStar.Match(line):
 		hint = `; put the * in quotes: "*"`
+	case bareCron.Match(line):
+		hint = `; put the cron expression in quotes: "*/5 * * * *"`
 	case bytes.ContainsAny(line, "{[|"):
 		hint = "; put jq expressions in single quotes, and ${NAME} too inside [ ] or { }"
 	}

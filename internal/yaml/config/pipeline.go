@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/internal/yaml/stages"
 )
 
@@ -28,6 +29,7 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		items, stageNames = append(items, s), append(stageNames, taken.add(s.need("name"), lateack.MaxNameSize))
 	}
 	doc := newScope(stageNames)
+	afterUndos := doc.with("results", slices.Concat(stageNames, undoNames(items, stageNames)))
 
 	p := &stages.Pipeline{
 		Method:  methods.add(m.need("method"), lateack.MaxNameSize),
@@ -35,15 +37,25 @@ func pipeline(n node, methods names) *stages.Pipeline {
 		Ordered: m.get("ordered").boolean(),
 		Key:     m.get("key").expr(doc.without("results")),
 		Result:  m.get("result").expr(doc),
-		OnDead:  m.get("on_dead").messages(doc.with("cause", nil).with("state", nil)),
+		OnDead:  m.get("on_dead").messages(afterUndos.with("cause", nil).with("state", nil)),
 	}
 	for i, item := range items {
 		s := stage(item, stageNames[i], doc)
 		s.Name, s.Was = stageNames[i], formerNames(item.get("was"), taken)
-		s.Undo = undo(item.get("undo"), s.Name, doc, taken)
+		s.Undo = undo(item.get("undo"), s.Name, afterUndos, taken)
 		p.Stages = append(p.Stages, s)
 	}
 	return p
+}
+
+// undoNames returns those that the outputs of the stages' undos are saved under.
+func undoNames(items []mapping, stageNames []string) (names []string) {
+	for i, item := range items {
+		if item.get("undo").given() {
+			names = append(names, stages.UndoName(stageNames[i]))
+		}
+	}
+	return names
 }
 
 // undo returns nil if the stage of that name has none.
@@ -55,7 +67,7 @@ func undo(n node, name string, doc scope, taken names) *stages.Stage {
 	if line, isTaken := taken[outputName]; isTaken {
 		n.fail("its output would be saved as %q, which is the name on line %d", outputName, line)
 	}
-	doc = doc.with("undo", stages.UndoFields).with("results", append(slices.Clone(doc["results"]), outputName))
+	doc = doc.with("undo", stages.UndoFields)
 	// With the stage's own name for a default, a worker would repeat the effect that it was meant to undo.
 	s := stage(n.mapping(stageKeys...), "undo_"+name, doc)
 	s.Name = outputName
@@ -70,7 +82,11 @@ func signalAction(n node) *stages.Signal {
 		return &stages.Signal{Name: n.name(lateack.MaxNameSize)}
 	}
 	m := n.mapping("name", "timeout")
-	return &stages.Signal{Name: m.need("name").name(lateack.MaxNameSize), Timeout: m.get("timeout").duration()}
+	s := &stages.Signal{Name: m.need("name").name(lateack.MaxNameSize), Timeout: m.get("timeout").duration()}
+	if s.Timeout > wire.MaxWait {
+		m.get("timeout").fail("it is over ten years; to wait for ever, leave it out")
+	}
+	return s
 }
 
 func retry(n node) lateack.Retry {

@@ -21,6 +21,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/lateack/lateack"
+	"github.com/lateack/lateack/internal/flow"
 	"github.com/lateack/lateack/internal/yaml/jq"
 )
 
@@ -78,7 +79,8 @@ func (h *HTTP) do(ctx context.Context, _ pgx.Tx, in *input) (answer, error) {
 	defer resp.Body.Close()
 	// The transport asks for gzip and decodes it. Rules would silently miss on anything else.
 	if encoding := resp.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") && resp.ContentLength != 0 && req.Method != http.MethodHead {
-		return answer{}, lateack.Permanent(fmt.Errorf("%s: %d, in the content encoding %.40q, which was not asked for", name, resp.StatusCode, encoding))
+		err := fmt.Errorf("%s: %d, in the content encoding %.40q, which was not asked for", name, resp.StatusCode, encoding)
+		return answer{}, flow.AfterEffect(lateack.Permanent(err))
 	}
 	body, err := io.ReadAll(io.LimitReader(resp.Body, lateack.MaxDataSize+1))
 	if err != nil {

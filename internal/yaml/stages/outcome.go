@@ -10,6 +10,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/duration"
+	"github.com/lateack/lateack/internal/flow"
 	"github.com/lateack/lateack/internal/yaml/jq"
 )
 
@@ -82,7 +83,7 @@ func (o Outcome) failure(ctx context.Context, doc document, got answer) error {
 	}
 	if o.Wait != (Text{}) {
 		if got.wait, err = o.wait(ctx, doc); err != nil {
-			return err
+			return flow.AfterEffect(err)
 		}
 	}
 	if got.wait > 0 && got.then != Snooze || o.Wait != (Text{}) {
