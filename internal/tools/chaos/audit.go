@@ -20,12 +20,15 @@ const (
 	misorderedStages = "stages out of order"
 	wrongAnswer      = "wrong answers to callers"
 	overlappingTries = "overlapping tries"
+	wronglyUndone    = "wrongly undone"
+	notUndone        = "effects not undone"
 	notRecovered     = "not recovered"
 	crashes          = "consumer crashes"
 )
 
 var violationKinds = []string{
 	lost, committedTwice, stuck, wronglyDead, unaskedFor, earlyJoin, interleaved, wrongReceipt, changedKey,
+	wronglyUndone, notUndone,
 	droppedStage, misorderedStages, wrongAnswer, overlappingTries, notRecovered, crashes,
 }
 
@@ -35,6 +38,7 @@ type findings struct {
 	calls, repeatedCalls, secondTries      int
 	cancelled, deadlines, expired, callers int
 	redeployed                             int // casts whose stages were committed by more than one release
+	sagas, undone                          int
 	excused                                int // casts that a lagging replica lost, and joins that wait for them
 }
 
@@ -51,6 +55,7 @@ func audit(e evidence) findings {
 	f.checkEffects(o)
 	f.checkEndings(o)
 	f.checkDeploys(o)
+	f.checkSagas(o)
 	f.checkAnswers(o)
 	f.checkCalls(o)
 	f.checkSecondTries(o)
@@ -72,6 +77,9 @@ func (f *findings) checkEffects(o outcomes) {
 		askedFor := known && o.mayFinish(row.Name) && o.isDue(row.Name)
 		if want.parent != "" && !want.undoes && written[stageOf{want.parent, "record"}] == 0 {
 			askedFor = false
+		}
+		if want.isSaga && row.Stage != "record" { // checkSagas judges it
+			askedFor = true
 		}
 		if !askedFor && written[at] > orphans {
 			f.add(unaskedFor, "%s", row.Name)

@@ -35,6 +35,7 @@ func (a *application) flowPipelines() []lateack.AnyPipeline {
 	call := stage{Name: "call", Run: a.call}
 	record := stage{Name: "record", RunTx: a.record}
 	return []lateack.AnyPipeline{
+		a.sagaPipeline(),
 		// A cancelled cast must not send its undo: that would be a row that nobody asked for.
 		&lateack.Pipeline[job]{Method: cancelledMethod, Retry: once, Stages: []stage{call, record}, OnDead: undo},
 		&lateack.Pipeline[job]{Method: deadlineMethod, Retry: once, Stages: []stage{call, record}, OnDead: undo},

@@ -28,6 +28,7 @@ type expectation struct {
 	parent                 string
 	undoes                 bool // is sent when its parent fails, and not when that commits
 	hasDeadline, hasCaller bool
+	isSaga                 bool // its stages have undos
 
 	evolving      bool // runs the pipeline that deploys edit
 	oldestRelease int  // the oldest that was running when it was sent

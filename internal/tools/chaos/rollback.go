@@ -15,8 +15,9 @@ type snapshot struct {
 }
 
 type castRow struct {
-	cancelled bool // it has been cancelled, or will be when its stage returns
+	cancelled bool // it has been cancelled, or will be when its stage returns or its undo is over
 	callers   string
+	position  string // its state, stage and committed runs
 }
 
 func takeSnapshot(ctx context.Context, databaseURL string) (snapshot, error) {
@@ -34,9 +35,10 @@ func takeSnapshot(ctx context.Context, databaseURL string) (snapshot, error) {
 		written   effect
 	)
 	rows, _ := conn.Query(ctx, `
-		select id, state = 'cancelled' or cancel is not null, coalesce(callers, '')
+		select id, state = 'cancelled' or cancel is not null or coalesce(ending::json ->> 'state', '') = 'cancelled',
+			coalesce(callers, ''), concat_ws(' ', state, stage, visit)
 		from lateack.all_casts where state <> 'expected'`)
-	_, err = pgx.ForEachRow(rows, []any{&id, &row.cancelled, &row.callers}, func() error {
+	_, err = pgx.ForEachRow(rows, []any{&id, &row.cancelled, &row.callers, &row.position}, func() error {
 		s.casts[id] = row
 		return nil
 	})
@@ -72,6 +74,8 @@ type rollback struct {
 	cancels, groupCancels map[string]bool
 	// callers has the casts of which only the old primary knew where a caller waits.
 	callers map[string]bool
+	// rewound has the casts that had got further on the old primary.
+	rewound map[string]bool
 	// receipts are those in the rows that were taken back. A caller may have been told of one.
 	receipts map[string][]int
 }
@@ -79,7 +83,7 @@ type rollback struct {
 func newRollback() rollback {
 	return rollback{
 		forgotten: map[string]int{}, cancels: map[string]bool{}, groupCancels: map[string]bool{},
-		callers: map[string]bool{}, receipts: map[string][]int{},
+		callers: map[string]bool{}, rewound: map[string]bool{}, receipts: map[string][]int{},
 	}
 }
 
@@ -93,6 +97,9 @@ func (r rollback) add(written, kept snapshot) {
 		}
 		if was.cancelled && !is.cancelled {
 			r.cancels[name] = true
+		}
+		if was.position != is.position {
+			r.rewound[name] = true
 		}
 		if was.callers != is.callers {
 			r.callers[name] = true

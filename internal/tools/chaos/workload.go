@@ -138,6 +138,7 @@ func (r *run) confirmed(messages []lateack.Message, oldestRelease int) {
 			ending: j.Ending, enters: m.Method == "guarded" || m.Method == "ordered",
 			key: m.Key, group: m.Group, after: m.After,
 			hasDeadline: m.Method == deadlineMethod, hasCaller: m.Method == answeringMethod,
+			isSaga:   m.Method == sagaMethod,
 			evolving: m.Method == evolvingMethod, oldestRelease: oldestRelease,
 		})
 		if j.Child {

@@ -20,9 +20,11 @@ func newMessage(method string, j job) lateack.Message {
 	return lateack.Message{Queue: mainQueue, ID: j.Name, Method: method, Data: j}
 }
 
-// drawScenario returns a scenario for one cast in twenty, and otherwise nil.
+// drawScenario returns a scenario for a few casts in a hundred, and otherwise nil.
 func drawScenario(random *rand.Rand, name string) scenario {
 	switch roll := random.IntN(100); {
+	case roll >= 97:
+		return drawSaga(random, name)
 	case roll < 1:
 		return drawCancel(random, name)
 	case roll < 3:
