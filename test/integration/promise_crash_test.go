@@ -148,7 +148,7 @@ func TestACrashLoopThatNoCastCausesCostsNoCastAnything(t *testing.T) {
 	equal(t, "suspects at the end", r.queueStatus().Suspects, 0)
 }
 
-func TestOnlyTheKillerAmongBusySlotsIsQuarantinedAndUndone(t *testing.T) {
+func TestOnlyTheKillerAmongBusySlotsIsQuarantinedAndReported(t *testing.T) {
 	t.Parallel()
 	const innocents = 2 * crashLoopSlots
 	r := startCrashLoop(t, 200*time.Millisecond)

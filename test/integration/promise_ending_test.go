@@ -21,7 +21,7 @@ func (r *rig) replayAll(options ledger.ReplayOptions) ledger.Replayed {
 }
 
 // Failing erases the cast's data, so it has to wait until the refund can go with it.
-func TestACastWhoseOnDeadFailsKeepsItsDataUntilAReplayUndoesIt(t *testing.T) {
+func TestACastWhoseOnDeadFailsKeepsItsDataUntilAReplayEndsIt(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		deadline time.Time

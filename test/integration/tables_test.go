@@ -94,6 +94,13 @@ func (r *rig) expireDeadline(id string) {
 		where id = $1`, id)
 }
 
+// moveDeadline moves an unfinished cast's deadline to so long from now.
+func (r *rig) moveDeadline(id string, in time.Duration) {
+	r.t.Helper()
+	r.changeRows(1, `update lateack.unfinished set envelope = regexp_replace(envelope, '(?<="deadline":")[^"]+', $2) where id = $1`,
+		id, time.Now().Add(in).Format(time.RFC3339Nano))
+}
+
 // forgetFirstCommit puts a running cast that has committed one stage back at that
 // stage, with its claim. A replica that is one transition behind has it so.
 func (r *rig) forgetFirstCommit(id, stage string) {
@@ -215,6 +222,20 @@ func (r *rig) ageEnded(by time.Duration, ids ...string) {
 	r.t.Helper()
 	r.changeRows(len(ids), `update lateack.ended set created_at = created_at - $1::interval, ended_at = ended_at - $1::interval
 		where id = any($2)`, by, ids)
+}
+
+// missTicksFor makes it look as if no consumer had had any schedule for so long.
+func (r *rig) missTicksFor(outage time.Duration) {
+	r.t.Helper()
+	// A schedule that nobody has had for a week would be pruned.
+	r.exec(`update lateack.schedules set passed = passed - $1::interval, seen_at = now() - interval '1 day'`, outage)
+}
+
+// refuseUndos has Postgres refuse to record that a cast has begun to undo, until allow is called.
+func (r *rig) refuseUndos() (allow func()) {
+	r.t.Helper()
+	r.exec(`alter table lateack.unfinished add constraint refuses_undos check (ending is null)`)
+	return func() { r.exec(`alter table lateack.unfinished drop constraint refuses_undos`) }
 }
 
 // refuseEndingOf has Postgres refuse to record one cast as ended in the state done.
