@@ -70,21 +70,21 @@ func ExamplePipeline_key() {
 	// write it
 }
 
-// A follow-up that commits with the failure can undo what earlier stages did.
+// A follow-up that commits with a death or a failure can tell someone. To take back what a stage did, give that an Undo.
 func ExamplePipeline_onDead() {
 	pay := lateack.NewPipeline("order.pay", orderStage{Name: "charge", Run: func(context.Context, *orderCast) error {
 		return lateack.Fail(errors.New("the card was declined"))
 	}})
 	pay.OnDead = func(c *orderCast, _ error) error {
-		c.Emit(lateack.Message{Method: "stock.release", ID: "release-" + c.ID})
+		c.Emit(lateack.Message{Method: "alert", ID: c.ID + "-is-" + string(c.Ending)})
 		return nil
 	}
-	app := start(pay, show("stock.release"))
+	app := start(pay, show("alert"))
 	defer app.stop()
 
 	must(app.Cast(ctx, lateack.Message{Method: "order.pay", ID: "order-1"}))
-	app.await("release-order-1", ledger.Done)
-	// Output: stock.release release-order-1
+	app.await("order-1-is-failed", ledger.Done)
+	// Output: alert order-1-is-failed
 }
 
 // A join starts when its predecessors are done, and reads their results.

@@ -57,6 +57,11 @@ type app struct {
 }
 
 func start(pipelines ...lateack.AnyPipeline) *app {
+	return startWith(func(*lateack.Config, string) {}, pipelines...)
+}
+
+// startWith lets an example add to the consumer's configuration.
+func startWith(configure func(cfg *lateack.Config, queue string), pipelines ...lateack.AnyPipeline) *app {
 	brokerURL, databaseURL, queue, remove := scratch()
 	a := &app{queue: queue}
 	var err error
@@ -68,9 +73,9 @@ func start(pipelines ...lateack.AnyPipeline) *app {
 	must(err)
 	a.Publisher, err = lateack.NewPublisher(lateack.PublisherConfig{BrokerURL: brokerURL, Queue: queue})
 	must(err)
-	consumer, err := lateack.NewConsumer(lateack.Config{
-		BrokerURL: brokerURL, Pool: a.db, Queues: []lateack.Queue{{Name: queue, Pipelines: pipelines}},
-	})
+	cfg := lateack.Config{BrokerURL: brokerURL, Pool: a.db, Queues: []lateack.Queue{{Name: queue, Pipelines: pipelines}}}
+	configure(&cfg, queue)
+	consumer, err := lateack.NewConsumer(cfg)
 	must(err)
 	running, drain := context.WithCancel(ctx)
 	stopped := make(chan error)
