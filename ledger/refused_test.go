@@ -17,7 +17,7 @@ func TestARefusedCastsWaitDoublesUpToAMinuteAndIsThenForgotten(t *testing.T) {
 			t.Fatalf("the wait is not %d seconds", seconds)
 		}
 	}
-	for _, seconds := range []time.Duration{1, 2, 4, 8, 16, 32, 60, 60} {
+	for _, seconds := range []int{1, 2, 4, 8, 16, 32, 60, 60} {
 		wantWait(seconds)
 	}
 	now = now.Add(time.Hour)

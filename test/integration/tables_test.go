@@ -224,13 +224,6 @@ func (r *rig) ageEnded(by time.Duration, ids ...string) {
 		where id = any($2)`, by, ids)
 }
 
-// missTicksFor makes it look as if no consumer had had any schedule for so long.
-func (r *rig) missTicksFor(outage time.Duration) {
-	r.t.Helper()
-	// A schedule that nobody has had for a week would be pruned.
-	r.exec(`update lateack.schedules set passed = passed - $1::interval, seen_at = now() - interval '1 day'`, outage)
-}
-
 // refuseUndos has Postgres refuse to record that a cast has begun to undo, until allow is called.
 func (r *rig) refuseUndos() (allow func()) {
 	r.t.Helper()
@@ -458,5 +451,6 @@ func (r *rig) seedDayOfActivity() {
 // missTicksFor makes it seem that no consumer has cast any schedule's ticks for that long.
 func (r *rig) missTicksFor(span time.Duration) {
 	r.t.Helper()
-	r.exec(`update lateack.schedules set passed = now() - $1::interval`, span)
+	// A schedule that nobody has had for a week would be pruned.
+	r.exec(`update lateack.schedules set passed = now() - $1::interval, seen_at = now() - least($1, '1 day')`, span)
 }
