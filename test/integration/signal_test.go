@@ -100,15 +100,18 @@ func TestASignalHasOneResultWheneverAndHoweverItComes(t *testing.T) {
 		},
 		"after bad ones": func(r *scriptRig, id string) {
 			r.startWaiting(lateack.Message{ID: id})
-			r.signalOverAMQP(id, "ok", "yes")
-			r.signalOverAMQP(id, amqp.Table{"a": "b"}, "1")
-			r.signalOverAMQP("", "ok", "2")
-			bad := ledger.Filter{State: ledger.Dead, Method: "lateack.signal", Whole: true}
-			testenv.Eventually(r.t, "three dead letters", func() bool { return r.count(bad) == 3 })
-			letters := r.casts(bad)
-			for i, cause := range []string{"the signal's data is not JSON", "the header lateack-signal", "the id of the signal's cast"} {
-				wantText(r.t, "the cause", letters[i].Error, "a signal cannot be read: "+cause)
+			var letters []ledger.Cast
+			wantLetter := func(cause string) {
+				bad := ledger.Filter{State: ledger.Dead, Method: "lateack.signal", Text: "a signal cannot be read: " + cause, Whole: true}
+				testenv.Eventually(r.t, "a dead letter that says "+cause, func() bool { return r.count(bad) == 1 })
+				letters = append(letters, r.casts(bad)...)
 			}
+			r.signalOverAMQP(id, "ok", "yes")
+			wantLetter("the signal's data is not JSON")
+			r.signalOverAMQP(id, amqp.Table{"a": "b"}, "1")
+			wantLetter("the header lateack-signal must be a string")
+			r.signalOverAMQP("", "ok", "2")
+			wantLetter("the id of the signal's cast is empty")
 			wantText(r.t, "the letter's meta", string(letters[0].Meta), id)
 			r.replay(letters[0].ID)
 			wantText(r.t, "the cause after a replay", r.await(letters[0].ID, ledger.Dead).Error, "send the signal again")
