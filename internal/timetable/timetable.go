@@ -44,7 +44,7 @@ func Cron(expression string, zone *time.Location) (*Timetable, error) {
 	if strings.Contains(expression, "TZ=") || strings.HasPrefix(expression, "@every") {
 		return nil, errors.New("a zone or an interval is a setting of its own, and no part of the cron expression")
 	}
-	parser := cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom)
+	parser := cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom)
 	parsed, err := parser.Parse(expression)
 	spec, isSpec := parsed.(*cron.SpecSchedule)
 	if err != nil || !isSpec {
