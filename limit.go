@@ -15,7 +15,7 @@ import (
 // that has a limit of this name, in all queues and consumers of a ledger. Waiting for it
 // costs no attempt. A zero field does not apply.
 //
-// Give every stage the same settings for a name. Between consumers, those of the one that started last are in force.
+// Give every stage the same settings for a name. Between consumers, those of the newest that is alive are in force.
 type Limit struct {
 	Name string
 	// Rate is how many tries may start a second. They are spaced evenly, except that
@@ -93,7 +93,7 @@ func compileLimits(limits []Limit) ([]runner.Limit, error) {
 			IsDivided:   l.Per.valueOf != nil,
 		}
 		if l.Rate > 0 {
-			settings.Spacing = time.Duration(float64(time.Second) / l.Rate)
+			settings.Spacing = time.Duration(float64(time.Second) / l.Rate).Round(time.Microsecond) // as Postgres keeps it
 		}
 		compiled = append(compiled, runner.Limit{Settings: settings, Per: l.Per.valueOf})
 	}

@@ -169,7 +169,7 @@ func (g *group) queueCount(ops []*op) {
 }
 
 func mayMakeNews(o *op) bool {
-	return o.kind == opWait || o.kind == opEnd || o.kind == opClaimKnown || len(o.transition.Sends) > 0
+	return o.kind == opWait || o.kind == opEnd || o.kind == opClaimKnown || len(o.transition.Sends) > 0 || len(o.lines) > 0
 }
 
 // committed starts the work that the group has led to.

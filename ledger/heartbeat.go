@@ -131,7 +131,8 @@ func (s *Session) queueRenewLease(b *pgx.Batch, locked bool) {
 		slots[name] = q.Slots
 		stages[name] = q.StageNames
 	}
-	b.Queue(sql("renew_lease"), s.id, s.name, slots, locked, s.cfg.Lease, s.cfg.Broker, s.cfg.VirtualHost, stages, s.currentStalls())
+	b.Queue(sql("renew_lease"), s.id, s.name, slots, locked, s.cfg.Lease, s.cfg.Broker, s.cfg.VirtualHost, stages,
+		s.currentStalls(), s.limitNames())
 }
 
 func (c *beatConn) commitWithCount(ctx context.Context, b *pgx.Batch) error {

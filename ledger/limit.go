@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// LimitStatus is a limit as the consumer that started last has it, and how it stands. A zero setting does not apply.
+// LimitStatus is a limit with the settings that are in force, and how it stands. A zero setting does not apply.
 type LimitStatus struct {
 	Name string `json:"name"`
 	// Rate is in tries a second.
@@ -83,11 +83,15 @@ func (l *Ledger) SetLimitPaused(ctx context.Context, name string, paused bool) e
 	err := retryContended(ctx, func() error {
 		b = countingBatch{batch: newBatch()}
 		b.count(sql("set_limit_paused"), name, paused)
-		b.batch.Queue(sql("serve_allowances"), name)
 		return commit(ctx, l.pool, b.batch)
 	})
-	if err == nil && b.changed == 0 {
+	switch {
+	case err != nil:
+		return explain(err)
+	case b.changed == 0:
 		return fmt.Errorf("no consumer has had a limit named %q", name)
 	}
-	return explain(err)
+	// The consumers' sweeps would serve the lines too, but not as soon.
+	const longest = 2 * time.Second
+	return explain(repeatForLimit(ctx, l.pool, longest, sql("serve_allowances"), name))
 }

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -87,12 +86,18 @@ func (g *group) queueTakePermits(ops []*op) {
 	if len(ops) == 0 {
 		return
 	}
-	query := g.batch.Queue(sql("take_permits"),
+	args := []any{
 		column(ops, opQueue), column(ops, opID), column(ops, opToken), column(ops, opSeq),
 		column(ops, func(o *op) string { return strings.Join(o.lines, "\n") }),
 		sparse(ops, opPriority),
 		column(ops, func(o *op) time.Duration { return o.inSlot }),
-		column(ops, func(o *op) time.Duration { return o.patience }))
+	}
+	g.answerWithPermits(g.batch.Queue(sql("start_unopposed"), args...))
+	args = append(args, column(ops, func(o *op) time.Duration { return o.patience }))
+	g.answerWithPermits(g.batch.Queue(sql("take_permits"), args...))
+}
+
+func (g *group) answerWithPermits(query *pgx.QueuedQuery) {
 	var (
 		token  int64
 		wait   *time.Duration
@@ -109,58 +114,25 @@ func (g *group) queueTakePermits(ops []*op) {
 }
 
 func (g *group) queueReturnPermits(ops []*op) {
-	var returning []*op
+	var returning, counting []*op
 	for _, o := range ops {
-		if len(o.lines) > 0 && o.kind != opTakePermits {
-			returning = append(returning, o)
+		if len(o.lines) == 0 || o.kind == opTakePermits {
+			continue
+		}
+		returning = append(returning, o)
+		if o.transition.Try.Counts {
+			counting = append(counting, o)
 		}
 	}
 	if len(returning) == 0 {
 		return
 	}
+	// It is sent even if it has no casts, so that a connection has prepared it with return_permits.
+	g.batch.Queue(sql("tell_breakers"),
+		column(counting, opQueue), column(counting, opID), column(counting, opToken), column(counting, opSeq),
+		sparse(counting, func(o *op) string { return o.transition.Try.Failure }))
 	g.batch.Queue(sql("return_permits"),
-		column(returning, opQueue), column(returning, opID), column(returning, opToken), column(returning, opSeq),
-		column(returning, func(o *op) bool { return o.transition.Try.Counts }),
-		sparse(returning, func(o *op) string { return o.transition.Try.Failure }))
-}
-
-// registerLimits puts this consumer's limits in force for the whole fleet.
-func (s *Session) registerLimits(ctx context.Context) error {
-	if len(s.cfg.Limits) == 0 {
-		return nil
-	}
-	return retryContended(ctx, func() error {
-		b := newBatch()
-		for _, l := range s.cfg.Limits {
-			b.Queue(sql("register_limit"), l.Name, l.Spacing, max(l.Burst, 1), l.Concurrency, l.Failures, l.OpenFor, l.IsDivided)
-			b.Queue(sql("fit_allowances"), l.Name)
-		}
-		for _, queue := range s.queues {
-			b.Queue(sql("hurry_grants"), queue)
-		}
-		return commit(ctx, s.chores, b)
-	})
-}
-
-// SweepLimits serves the lines that have room, takes back the grants that a queue
-// is not using while another waits, and deletes the allowances that are idle.
-func (s *Session) SweepLimits(ctx context.Context) error {
-	if len(s.cfg.Limits) == 0 {
-		return nil
-	}
-	var errs []error
-	sweep := func(statement string, args ...any) {
-		err := s.chore(ctx, func(b *pgx.Batch) { b.Queue(sql(statement), args...) })
-		if !contended(err) { // the next sweep will do
-			errs = append(errs, err)
-		}
-	}
-	for _, l := range s.cfg.Limits {
-		sweep("serve_allowances", l.Name)
-		sweep("prune_allowances", l.Name)
-	}
-	sweep("evict_idle_queues")
-	return errors.Join(errs...)
+		column(returning, opQueue), column(returning, opID), column(returning, opToken), column(returning, opSeq))
 }
 
 // HeldAt is how a limit stands for some queues.
@@ -169,6 +141,8 @@ type HeldAt struct {
 	Casts int
 	// Stopped is set if the limit is paused, or is undivided and has its breaker open.
 	Stopped bool
+	// Starts counts the whole fleet's tries under an undivided limit. It begins again after an idle spell.
+	Starts int64
 }
 
 // CountHeld returns how each of the limits stands for the queues. It counts up to most casts for a queue.
@@ -179,7 +153,8 @@ func (s *Session) CountHeld(ctx context.Context, queues, limits []string, most i
 	err := s.chore(ctx, func(b *pgx.Batch) {
 		var limit string
 		var at HeldAt
-		forEachRow(b.Queue(sql("count_held_at"), queues, limits, most), []any{&limit, &at.Casts, &at.Stopped}, func() { held[limit] = at })
+		query := b.Queue(sql("count_held_at"), queues, limits, most)
+		forEachRow(query, []any{&limit, &at.Casts, &at.Stopped, &at.Starts}, func() { held[limit] = at })
 		announce = s.queueCountResumable(b, queues)
 	})
 	if err == nil {

@@ -199,7 +199,7 @@ func (s *Session) register(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.registerLimits(ctx)
+	return s.setLimits(ctx, s.cfg.Limits)
 }
 
 func (s *Session) openPools() (err error) {

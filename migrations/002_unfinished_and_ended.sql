@@ -53,7 +53,7 @@ create table lateack.unfinished (
     -- queued, held, running, retrying or dead; or expected, for a predecessor
     -- that a join named before it arrived.
     state      text collate "C" not null,
-    linked     boolean not null default false, -- it has been in a line or a join
+    linked     boolean not null default false, -- it has been in a join or a line, other than by start_unopposed
     resumable  boolean not null default false, -- once due, a free slot takes it from here, with no message
     mourned    boolean not null default false, -- its on-dead follow-ups have been sent
     uncertain  boolean not null default false, -- a try of its stage may have had an effect
@@ -128,6 +128,7 @@ create table lateack.places (
     granted  boolean not null,
     started  boolean not null default false, -- at a limit: its try has begun
     is_probe boolean not null default false, -- and began while the breaker was open
+    lead     interval, -- at a limit: how long before its start the cast is to be resumed
     id       text collate "C" not null,
     queue    text collate "C" not null,
     purpose  text collate "C" not null, -- key, or the word limit and a limit's name
@@ -141,7 +142,7 @@ create index places_waiting on lateack.places (line, priority desc, arrival) whe
 create index places_held_at_limits on lateack.places (queue, purpose) where not granted and purpose <> 'key';
 create index places_unused_grants on lateack.places (queue) where granted and not started and purpose <> 'key';
 
--- Each limit, as the consumer that started last has it.
+-- Each limit, as the newest consumer that has it does.
 create table lateack.limits (
     name        text collate "C" primary key,
     spacing     interval, -- between starts; null for no rate
@@ -150,6 +151,7 @@ create table lateack.limits (
     failures    int,      -- that open its breaker; null for none
     open_for    interval,
     is_divided  boolean not null, -- each value has its own allowance
+    set_by      bigint not null, -- that consumer
     paused      boolean not null default false
 );
 
@@ -158,6 +160,7 @@ create table lateack.allowances (
     next_at    timestamptz, -- when the rate will have recovered from the starts so far
     open_until timestamptz, -- null unless the breaker is open; it is then the earliest time for a probe
     failed_at  timestamptz,
+    starts     bigint not null default 0, -- since the row was made; it shows how fast the line moves
     waiting    int not null default 0, -- these three count its places
     granted    int not null default 0,
     started    int not null default 0,
@@ -169,6 +172,7 @@ create table lateack.allowances (
 ) with (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = off);
 
 create index allowances_by_limit on lateack.allowances (name);
+create index allowances_open on lateack.allowances (name) where open_until is not null;
 
 -- Where a signal and the cast that waits for it meet. Whichever comes first makes the row.
 create table lateack.signals (
@@ -384,8 +388,40 @@ end $$;
 --
 -- Before a try, a cast gets a grant from each of its stage's limits, one after the other in an
 -- order that all casts share, so that none can wait for another in a circle. It keeps those
--- that it has while it waits for the next. With them all, it starts, and only that uses up a rate.
--- Its next transition gives them back.
+-- that it has while it waits for the next, unless that is shut. With them all, it starts, and only
+-- that uses up a rate. Its next transition gives them back.
+
+-- Puts a consumer's settings for a limit in force. If they are new, no cast is left
+-- waiting for longer than they could ask, nor for a breaker that is gone.
+create function lateack.set_limit(wanted lateack.limits) returns void language plpgsql set enable_seqscan = off as $$
+declare
+    was lateack.limits;
+begin
+    insert into lateack.limits select wanted.* on conflict do nothing;
+    select * into was from lateack.limits where name = wanted.name for update;
+    update lateack.limits set (spacing, burst, concurrency, failures, open_for, is_divided, set_by) =
+        (wanted.spacing, wanted.burst, wanted.concurrency, wanted.failures, wanted.open_for, wanted.is_divided, wanted.set_by)
+    where name = wanted.name;
+    if (was.spacing, was.burst, was.failures, was.open_for, was.is_divided) is not distinct from
+        (wanted.spacing, wanted.burst, wanted.failures, wanted.open_for, wanted.is_divided)
+    then
+        return;
+    end if;
+    if wanted.is_divided <> was.is_divided then -- the old lines have only to empty
+        update lateack.allowances set next_at = null, open_until = null, width = null, failures = 0 where name = wanted.name;
+    end if;
+    update lateack.allowances set next_at = now() + wanted.spacing * wanted.burst
+    where name = wanted.name and next_at > now() + lateack.longest_wait_in_slot() + coalesce(wanted.spacing * wanted.burst, '0');
+    update lateack.allowances set open_until = now() + wanted.open_for where name = wanted.name and open_until > now() + wanted.open_for;
+    update lateack.allowances set open_until = null, width = null, failures = 0
+    where name = wanted.name and wanted.failures is null and (width is not null or failures > 0);
+    -- The casts that have a turn ask again when it is.
+    update lateack.unfinished c set due_at = now()
+    from lateack.queues q, lateral (
+        select id, queue from lateack.places
+        where queue = q.name and granted and not started and purpose <> 'key' and purpose = 'limit ' || wanted.name offset 0) p
+    where lateack.is_cast(c.id, c.queue, p.id, p.queue) and c.resumable is true and c.due_at > now();
+end $$;
 
 -- How many more casts of a line can be granted. A rate's grants are only turns to start soon.
 -- There are enough of them for a quarter of a second, so that casts can be resumed in time.
@@ -403,8 +439,20 @@ create function lateack.earliest_start(a lateack.allowances, l lateack.limits, a
     select greatest(case when l.failures is not null then a.open_until end, a.next_at + l.spacing * (ahead + 1 - l.burst))
 $$;
 
--- How long before its start a cast is resumed. It waits for the rest in its slot.
-create function lateack.lead_time() returns interval language sql immutable as $$ select interval '100 ms' $$;
+-- How long before its start a cast is resumed, so that it is not late. It waits for the rest in its slot.
+-- Unless it has the patience, that is only a few turns, or a high rate would fill the slots with casts that wait.
+create function lateack.lead_time(l lateack.limits, patience interval) returns interval language sql immutable as $$
+    select greatest(least(patience, '100 ms'), least(4 * l.spacing, '100 ms'))
+$$;
+
+-- How long a cast that has been resumed for its turn may wait in its slot. New casts
+-- have less patience, or they could keep taking the turns that are within its reach.
+create function lateack.longest_wait_in_slot() returns interval language sql immutable as $$ select interval '300 ms' $$;
+
+-- Whether no cast of a line will start soon: the limit is paused, or its breaker is open and wants no probe now.
+create function lateack.is_shut(a lateack.allowances, l lateack.limits) returns boolean language sql as $$
+    select l.paused or a.open_until is not null and (a.started > 0 or a.open_until > clock_timestamp() + lateack.longest_wait_in_slot())
+$$;
 
 -- Grants the head of a limit's line for as long as there is room, and wakes each in time for its start.
 create function lateack.serve_allowance(the_line text) returns void language plpgsql set enable_seqscan = off as $$
@@ -417,14 +465,14 @@ declare
 begin
     select * into a from lateack.allowances where line = the_line for update;
     select * into l from lateack.limits where name = a.name;
-    while a.waiting > 0 and lateack.room(a, l) > 0 and grants < 1000 loop -- the sweep goes on from there
+    while a.waiting > 0 and lateack.room(a, l) > 0 and grants < 100 loop -- each that starts serves the line again
         select * into head from lateack.places where line = the_line and not granted order by priority desc, arrival limit 1;
         exit when not found;
         -- Whoever has its row, as to cancel it, may be waiting for our line. The sweep comes back.
         perform from lateack.unfinished where id = head.id and queue = head.queue for update skip locked;
         exit when not found;
         update lateack.places set granted = true where id = head.id and queue = head.queue and purpose = head.purpose;
-        due := lateack.earliest_start(a, l, a.granted - a.started) - lateack.lead_time();
+        due := lateack.earliest_start(a, l, a.granted - a.started) - head.lead;
         if due > clock_timestamp() then
             update lateack.unfinished set due_at = least(due_at, due), resumable = true where id = head.id and queue = head.queue;
         else
@@ -447,7 +495,7 @@ begin
     update lateack.allowances
     set waiting = waiting - (not old.granted)::int, granted = granted - old.granted::int, started = started - old.started::int
     where line = old.line returning waiting into still_waiting;
-    if old.granted and still_waiting > 0 then
+    if still_waiting > 0 then -- even a place with no grant may have been the head that could not be served
         perform lateack.serve_allowance(old.line);
     end if;
     return null;
@@ -456,39 +504,47 @@ end $$;
 create trigger leave_allowance after delete on lateack.places for each row
 when (old.purpose <> 'key') execute function lateack.leave_allowance();
 
--- Gives a cast a place in a limit's line, unless it has one. Returns when it could start, as far as
--- this limit goes: null if it has no grant. patience is how long a cast that is new here may wait in its slot.
-create function lateack.ask_limit(q text, cast_id text, the_line text, the_priority int, patience interval, out start timestamptz, out is_near boolean)
+-- Gives a cast a place in a limit's line, unless it has one. patience is how long a cast that is new here may wait in its slot.
+-- Returns the start that this limit allows it. If that is too far off, it returns instead when the cast is
+-- to come back, which is null if it has no grant.
+create function lateack.ask_limit(q text, cast_id text, the_line text, the_priority int, patience interval,
+    out start timestamptz, out back_at timestamptz, out is_shut boolean)
 language plpgsql set enable_seqscan = off as $$
 declare
     a           lateack.allowances;
     l           lateack.limits;
     the_purpose text;
+    the_lead    interval;
     is_granted  boolean;
-    ahead       int := 0;
+    turn        timestamptz;
 begin
     select * into strict a from lateack.allowances where line = the_line;
     select * into strict l from lateack.limits where name = a.name;
     the_purpose := 'limit ' || a.name;
+    the_lead := lateack.lead_time(l, patience);
+    is_shut := lateack.is_shut(a, l);
     select granted into is_granted from lateack.places where id = cast_id and queue = q and purpose = the_purpose;
     if not found then
         is_granted := a.waiting = 0 and lateack.room(a, l) > 0;
-        ahead := a.granted - a.started;
-        insert into lateack.places (id, queue, purpose, line, priority, granted)
-        values (cast_id, q, the_purpose, the_line, the_priority, is_granted);
+        turn := lateack.earliest_start(a, l, a.granted - a.started);
+        insert into lateack.places (id, queue, purpose, line, priority, granted, lead)
+        values (cast_id, q, the_purpose, the_line, the_priority, is_granted, the_lead);
         update lateack.allowances set waiting = waiting + (not is_granted)::int, granted = granted + is_granted::int where line = the_line;
-    elsif is_granted and (l.paused or l.failures is not null and a.open_until is not null and a.granted > 1) then
-        -- The limit was paused, or its breaker opened, after the grant. The cast goes back to where it was in the line.
+    elsif is_granted and (l.paused or a.started >= least(l.concurrency, a.width) or a.open_until is not null and a.granted > 1) then
+        -- The limit was paused or lowered, or its breaker opened, after the grant. The cast goes back to where it was in the line.
         is_granted := false;
         update lateack.places set granted = false where id = cast_id and queue = q and purpose = the_purpose;
         update lateack.allowances set waiting = waiting + 1, granted = granted - 1 where line = the_line;
     else
-        patience := greatest(patience, 2 * lateack.lead_time());
+        turn := lateack.earliest_start(a, l, 0);
+        patience := lateack.longest_wait_in_slot();
     end if;
-    if is_granted then
-        start := greatest(lateack.earliest_start(a, l, ahead), clock_timestamp());
+
+    if is_granted and turn > clock_timestamp() + patience then
+        back_at := turn - the_lead;
+    elsif is_granted then -- it takes the first free turn, since one that was left for a cast ahead could not be kept
+        start := greatest(lateack.earliest_start(a, l, 0), clock_timestamp());
     end if;
-    is_near := start <= clock_timestamp() + patience is true;
 end $$;
 
 -- Lets a claimed cast start a try, after the wait that it returns, or else holds it in the line held_in, until
@@ -512,10 +568,12 @@ begin
 
     for n in 1 .. cardinality(lines) loop
         asked := lateack.ask_limit(q, cast_id, lines[n], the_priority, patience);
-        if not asked.is_near then
+        if asked.start is null then
             held_in := lines[n];
-            delete from lateack.places where id = cast_id and queue = q and array_position(lines, line) > n;
-            perform lateack.hold(q, cast_id, least(due, asked.start - lateack.lead_time()), 'for the limit ' || split_part(held_in, E'\t', 2));
+            -- While a limit is shut, the grants that its casts kept would stop the other limits' stages too.
+            delete from lateack.places
+            where id = cast_id and queue = q and (array_position(lines, line) > n or asked.is_shut and array_position(lines, line) < n);
+            perform lateack.hold(q, cast_id, least(due, asked.back_at), 'for the limit ' || split_part(held_in, E'\t', 2));
             return;
         end if;
         start := greatest(start, asked.start);
@@ -523,7 +581,7 @@ begin
 
     foreach the_line in array lines loop
         with counted as (
-            update lateack.allowances a set started = a.started + 1, (next_at, open_until) = (
+            update lateack.allowances a set started = a.started + 1, starts = a.starts + 1, (next_at, open_until) = (
                 select greatest(a.next_at, start) + l.spacing, case when a.open_until is not null then start + l.open_for end
                 from lateack.limits l where l.name = a.name)
             where line = the_line returning name, waiting, open_until is not null as is_probe)
@@ -564,46 +622,59 @@ begin
     end if;
 end $$;
 
--- Gives back the permits of a try that has ended. Unless it counts, as after an interruption, breakers hear nothing of it.
-create function lateack.return_permits(q text, cast_id text, tok bigint, sq int, counts boolean, failure text) returns void
+-- Takes a place from a cast that nobody has claimed or locked, and says whether it did.
+create function lateack.take_place_away(q text, cast_id text, the_purpose text) returns boolean
 language plpgsql set enable_seqscan = off as $$
 begin
-    perform from lateack.unfinished where id = cast_id and queue = q and token = tok and seq = sq for update;
-    if not found then
-        return;
+    perform from lateack.unfinished where id = cast_id and queue = q and owner is not distinct from null for update skip locked;
+    if found then
+        delete from lateack.places where id = cast_id and queue = q and purpose = the_purpose;
     end if;
-    perform lateack.tell_breaker(line, is_probe, failure) from lateack.places where id = cast_id and queue = q and started and counts;
-    delete from lateack.places where id = cast_id and queue = q and purpose is distinct from 'key';
+    return found;
 end $$;
 
--- A queue that is paused, or has no consumer or no free slot, does not use its grants. If that keeps another
--- queue's casts waiting, it gives up a batch of its places. Its casts ask again when they are resumed.
-create function lateack.evict_idle_queue(q text) returns void language plpgsql set enable_seqscan = off as $$
+-- Wakes up to so many of a queue's casts that wait at a limit, without their places, and returns how many. They ask again.
+create function lateack.evict(q text, the_purpose text, most int) returns int language plpgsql set enable_seqscan = off as $$
 declare
-    evicted record;
+    cast_id text;
+    evicted int := 0;
 begin
-    perform from (select id, queue, line from lateack.places where queue = q and granted and not started and purpose <> 'key' limit 50) p
-    where exists (
-            select from lateack.unfinished c
-            where c.id = p.id and c.queue = p.queue and c.resumable is true and c.due_at < now() - interval '3 s' offset 0)
-        and exists (select from lateack.places other where other.line = p.line and not other.granted and other.queue <> q offset 0)
-    limit 1;
-    if not found then
-        return;
-    end if;
-    -- Those that wait go first, or they would be granted what the others give up.
-    for evicted in
-        (select id, purpose from lateack.places where queue = q and not granted and purpose <> 'key' limit 2000)
+    -- Those with no grant go first, or they would be granted what the others give up.
+    for cast_id in
+        (select id from lateack.places where queue = q and purpose = the_purpose and not granted and purpose <> 'key' limit most)
         union all
-        (select id, purpose from lateack.places where queue = q and granted and not started and purpose <> 'key' limit 2000)
-        limit 2000
+        (select id from lateack.places where queue = q and purpose = the_purpose and granted and not started and purpose <> 'key' limit most)
+        limit most
     loop
-        perform from lateack.unfinished where id = evicted.id and queue = q and owner is not distinct from null for update skip locked;
-        if found then
-            delete from lateack.places where id = evicted.id and queue = q and purpose = evicted.purpose;
-            perform lateack.wake(q, evicted.id);
+        if lateack.take_place_away(q, cast_id, the_purpose) then
+            perform lateack.wake(q, cast_id);
+            evicted := evicted + 1;
         end if;
     end loop;
+    return evicted;
+end $$;
+
+-- Whether a queue keeps another's casts waiting at a limit, with grants that it does not use.
+-- That happens while it is paused, or has no consumer or no free slot.
+create function lateack.wastes_grants(q text, the_purpose text) returns boolean language plpgsql set enable_seqscan = off as $$
+begin
+    -- This spares reading a long line that has only the one queue's casts.
+    perform from lateack.queues other
+    where other.name <> q and exists (
+        select from lateack.places where queue = other.name and purpose = the_purpose and not granted and purpose <> 'key' offset 0)
+    limit 1;
+    if not found then
+        return false;
+    end if;
+    return exists (
+        select from (
+            select distinct line from (
+                select id, queue, line from lateack.places
+                where queue = q and purpose = the_purpose and granted and not started and purpose <> 'key' limit 1000) p
+            where exists (
+                select from lateack.unfinished c
+                where c.id = p.id and c.queue = p.queue and c.resumable is true and c.due_at < now() - interval '3 s' offset 0)) unused
+        where exists (select from lateack.places other where other.line = unused.line and not other.granted and other.queue <> q offset 0));
 end $$;
 
 
@@ -1082,6 +1153,7 @@ alter table lateack.consumers
     add column broker text,
     add column vhost  text,
     add column stages jsonb not null default '{}', -- queue: method: [[a stage's names, oldest first], ...]
+    add column limits text[] not null default '{}', -- the names of those that its stages have
     add column stalls jsonb not null default '{}'; -- queue: why its casts cannot advance
 
 -- Whether a consumer may still be running. The lock is probed shared, so that

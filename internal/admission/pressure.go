@@ -24,11 +24,19 @@ type Pressure struct {
 
 	rules pressureRules
 
-	mu   sync.Mutex
-	held map[string]ledger.HeldAt // by limit
-	why  string
+	mu        sync.Mutex
+	held      map[string]line // by limit
+	countedAt time.Time
+	why       string
 	// changed wakes Run when the intake has been held back or let go.
 	changed chan struct{}
+}
+
+// A line is the queue's casts at one limit.
+type line struct {
+	ledger.HeldAt
+	// pace is how many tries a second the limit has lately let through.
+	pace float64
 }
 
 // pressureRules decides when a queue's intake is held back.
@@ -63,12 +71,12 @@ func NewPressure(pipelines map[string]*runner.Pipeline, slots, maxHeld int) *Pre
 		return nil
 	}
 	rules.limits = slices.Sorted(maps.Keys(names))
-	return &Pressure{rules: rules, held: map[string]ledger.HeldAt{}, changed: make(chan struct{}, 1)}
+	return &Pressure{rules: rules, held: map[string]line{}, changed: make(chan struct{}, 1)}
 }
 
 // whyHoldBack returns why no more deliveries should be taken, or "". An intake that
 // is held back already stays so until the lines have halved, so that it does not flap.
-func (r pressureRules) whyHoldBack(held map[string]ledger.HeldAt, isHeldBack bool) string {
+func (r pressureRules) whyHoldBack(held map[string]line, isHeldBack bool) string {
 	reached := func(casts, bound int) bool { return casts >= bound || isHeldBack && casts > bound/2 }
 	total := 0
 	for _, at := range held {
@@ -85,7 +93,7 @@ func (r pressureRules) whyHoldBack(held map[string]ledger.HeldAt, isHeldBack boo
 			if held[l.Name].Stopped {
 				return reached(total, 2*r.slots)
 			}
-			return !isFair && reached(held[l.Name].Casts, r.enoughInLine(l))
+			return !isFair && reached(held[l.Name].Casts, r.enoughInLine(l, held[l.Name].pace))
 		})
 		if blocking < 0 {
 			return ""
@@ -95,12 +103,12 @@ func (r pressureRules) whyHoldBack(held map[string]ledger.HeldAt, isHeldBack boo
 	return why
 }
 
-// enoughInLine is how many casts keep a limit busy until more can be fetched.
-func (r pressureRules) enoughInLine(l ledger.Limit) int {
-	if l.Spacing == 0 {
-		return 2 * r.slots
+// enoughInLine is how many casts keep a limit busy for half a second, which is time to fetch more.
+func (r pressureRules) enoughInLine(l ledger.Limit, pace float64) int {
+	if l.Spacing > 0 {
+		pace = max(pace, 1/l.Spacing.Seconds())
 	}
-	return max(2*r.slots, int(500*time.Millisecond/l.Spacing))
+	return max(2*r.slots, int(pace/2))
 }
 
 // stopEveryCast reports whether every new cast of the queue would wait for these same allowances.
@@ -164,10 +172,12 @@ func (p *Pressure) count(ctx context.Context) (anyHeld bool) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.held = held
-	p.decide()
-	for _, at := range held {
+	for limit, at := range held {
+		starts := max(at.Starts-p.held[limit].Starts, 0)
+		p.held[limit] = line{HeldAt: at, pace: float64(starts) / time.Since(p.countedAt).Seconds()}
 		anyHeld = anyHeld || at.Casts > 0
 	}
+	p.countedAt = time.Now()
+	p.decide()
 	return anyHeld
 }

@@ -100,9 +100,9 @@ func (c *Cast) AfterFailure(err error) ledger.Transition {
 	if try.Outcome.Kind == flow.TryAgain && rules.Overdue() {
 		err = fmt.Errorf("%w: %w", ErrDeadline, err)
 	}
-	t := rules.AfterFailure(try)
+	t := c.withConsequences(rules.AfterFailure(try), err)
 	t.Try = try.Report()
-	return c.withConsequences(t, err)
+	return t
 }
 
 func (c *Cast) describeTry(err error) flow.Try {

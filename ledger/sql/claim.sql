@@ -75,9 +75,9 @@ with claimed as (
         and case
             when c.state = 'running' then $10 and c.owner <> $9 and not lateack.alive(c.owner)
             else c.state in ('queued', 'retrying', 'held') and c.due_at <= clock_timestamp() end
-    returning c.id, c.queue, c.linked)
+    returning c.id, c.queue)
 delete from lateack.places p using claimed c
-where c.linked and lateack.is_cast(p.id, p.queue, c.id, c.queue) and (p.granted is not true or p.started);
+where lateack.is_cast(p.id, p.queue, c.id, c.queue) and (p.granted is not true or p.started);
 
 -- name: take_over_from_copy
 -- A message whose cast is running or not due is usually a surplus copy, and handing those

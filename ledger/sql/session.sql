@@ -72,8 +72,8 @@ where c.slots ? queue and c.vhost <> $2 and lateack.alive(c.id) limit 1;
 insert into lateack.stage_lists (id, stages) values ($1, $2) on conflict do nothing;
 
 -- name: renew_lease
-insert into lateack.consumers (id, name, slots, witnessed, lease, format, broker, vhost, stages, stalls)
-values ($1, $2, $3, $4, $5, 2, $6, nullif($7, ''), $8, $9)
+insert into lateack.consumers (id, name, slots, witnessed, lease, format, broker, vhost, stages, stalls, limits)
+values ($1, $2, $3, $4, $5, 2, $6, nullif($7, ''), $8, $9, coalesce($10::text[], '{}'))
 on conflict (id) do update set beat_at = now(), witnessed = excluded.witnessed, stalls = excluded.stalls;
 
 -- name: remove_dead_consumers

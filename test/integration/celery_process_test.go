@@ -102,3 +102,27 @@ func celeryOutlastsConsumerTimeout(t *testing.T, brokerURL string) {
 	r.want(`get(sent), get(add.delay(1, 2))`, "(1, 3)")
 	equal(t, "runs of the long task", r.runs("long"), 1)
 }
+
+const celeryRateConfig = `
+limits:
+  api: {rate: 10/s}
+workers:
+  app: {command: ["${PYTHON}", -m, lateack.celery, proj]}
+queues:
+  - name: ${QUEUE}
+    slots: 2
+    celery: {}
+    pipelines:
+      - {method: tasks.clock, stages: [{name: run, worker: app, limit: api}]}
+      - {method: "*", stages: [{name: run, worker: app}]}
+`
+
+// With a rate for each consumer, as Celery's own is for each worker, the tasks would run twice as soon.
+func celeryRate(r *celeryRig) {
+	r.serve(celeryRateConfig)
+	r.serve(celeryRateConfig)
+	r.want(`
+		start = time()
+		times = sorted(get(group(clock.s() for _ in range(20))()))
+		[n for n, at in enumerate(times) if at < start + n / 10]`, "[]")
+}

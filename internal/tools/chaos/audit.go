@@ -22,6 +22,8 @@ const (
 	overlappingTries = "overlapping tries"
 	wronglyUndone    = "wrongly undone"
 	notUndone        = "effects not undone"
+	limitExceeded    = "limit exceeded"
+	permitsLost      = "permits lost"
 	notRecovered     = "not recovered"
 	crashes          = "consumer crashes"
 )
@@ -29,7 +31,7 @@ const (
 var violationKinds = []string{
 	lost, committedTwice, stuck, wronglyDead, unaskedFor, earlyJoin, interleaved, wrongReceipt, changedKey,
 	wronglyUndone, notUndone,
-	droppedStage, misorderedStages, wrongAnswer, overlappingTries, notRecovered, crashes,
+	droppedStage, misorderedStages, wrongAnswer, overlappingTries, limitExceeded, permitsLost, notRecovered, crashes,
 }
 
 type findings struct {
@@ -37,6 +39,7 @@ type findings struct {
 	casts, followUps, keyed, joins, dying  int
 	calls, repeatedCalls, secondTries      int
 	cancelled, deadlines, expired, callers int
+	limited, mostAtOnce                    int // committed calls under the limit
 	redeployed                             int // casts whose stages were committed by more than one release
 	sagas, undone                          int
 	excused                                int // casts that a lagging replica lost, and joins that wait for them
@@ -59,6 +62,7 @@ func audit(e evidence) findings {
 	f.checkAnswers(o)
 	f.checkCalls(o)
 	f.checkSecondTries(o)
+	f.checkLimit(o)
 	for _, details := range f.violations {
 		slices.Sort(details)
 	}

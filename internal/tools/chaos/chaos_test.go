@@ -37,6 +37,7 @@ func TestShortRun(t *testing.T) {
 		`casts +\d{4,} .*`, fmt.Sprint(`faults +`, len(kinds)), `repeated external calls +[1-9]\d*`, `lost +0`, `PASS`,
 		`cancelled +[1-9]\d*`, `deadlines +\d+ \([1-9]\d* passed\)`, `callers +[1-9]\d*`, `casts that met a deploy +[1-9]\d*`,
 		`tries after a worker's death +2`, `sagas +\d+ \([1-9]\d* undone\)`,
+		`casts under a limit +\d\d+ \(at most 2 at once, of 2 allowed\)`,
 	} {
 		if !regexp.MustCompile(`(?m)^` + line + `$`).Match(out) {
 			t.Errorf("the report has no line %q", line)

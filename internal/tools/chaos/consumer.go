@@ -102,6 +102,7 @@ func (a *application) pipelines() []lateack.AnyPipeline {
 		record = stage{Name: "record", RunTx: a.record}
 	)
 	return append(a.flowPipelines(),
+		a.limitedPipeline(),
 		&lateack.Pipeline[job]{Method: "plain", Retry: once, Stages: []stage{call, record}},
 		&lateack.Pipeline[job]{Method: "flaky", Retry: once, Stages: []stage{flaky, record}},
 		&lateack.Pipeline[job]{Method: "guarded", Retry: once, Stages: []stage{enter, call, record}},

@@ -50,13 +50,14 @@ type leftover struct{ state, detail string }
 
 // Evidence is all that the auditor sees.
 type evidence struct {
-	expected map[string]expectation
-	effects  []effect // in the order written
-	calls    []call
-	seconds  []secondTry
-	answers  map[string]answer
-	releases []release // by number
-	rollback rollback
+	expected     map[string]expectation
+	effects      []effect // in the order written
+	calls        []call
+	seconds      []secondTry
+	lastOverlaps map[int]int // as the service has them
+	answers      map[string]answer
+	releases     []release // by number
+	rollback     rollback
 	// The ledger and the broker can add violations and name them, but cannot vouch for any work.
 	leftovers map[string]leftover
 	waiting   int
@@ -69,6 +70,7 @@ func (r *run) gather(ctx context.Context) (e evidence, err error) {
 	e = evidence{
 		expected: maps.Clone(r.expected), answers: maps.Clone(r.answers), calls: r.service.received(),
 		releases: r.releases, rollback: r.rollback, seconds: r.service.sawSecondTries(), leftovers: map[string]leftover{},
+		lastOverlaps: r.service.overlaps(),
 	}
 	r.mu.Unlock()
 	rows, _ := r.db.Query(ctx, `select name, stage, receipt, saw, release from effects order by serial`)

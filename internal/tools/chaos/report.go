@@ -49,6 +49,7 @@ func (r *report) print(out io.Writer) {
 	fmt.Fprintf(w, "cancelled\t%d\ndeadlines\t%d (%d passed)\ncallers\t%d\n", f.cancelled, f.deadlines, f.expired, f.callers)
 	fmt.Fprintf(w, "sagas\t%d (%d undone)\n", f.sagas, f.undone)
 	fmt.Fprintf(w, "tries after a worker's death\t%d\n", f.secondTries)
+	fmt.Fprintf(w, "casts under a limit\t%d (at most %d at once, of %d allowed)\n", f.limited, f.mostAtOnce, permits)
 	fmt.Fprintf(w, "casts that met a deploy\t%d\n", f.redeployed)
 	fmt.Fprintf(w, "unknown to a lagging replica\t%d (%d excused as lost, or as joins of those)\n", len(r.rollback.forgotten), f.excused)
 	fmt.Fprintf(w, "follow-ups\t%d\nfaults\t%d\nmessages purged or deleted\t%d\n", f.followUps, total, r.dropped)

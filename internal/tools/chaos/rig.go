@@ -127,7 +127,7 @@ func (r *rig) onBroker(use func(*amqp.Connection, *amqp.Channel) error) error {
 
 // startConsumers races eight first starts on the empty database, and keeps three.
 func (r *rig) startConsumers(ctx context.Context, program, logs string, crashed func(string)) error {
-	r.service = &service{stalls: map[string]*stall{}, gates: map[string]*gate{}}
+	r.service = &service{stalls: map[string]*stall{}, gates: map[string]*gate{}, lastOverlaps: map[int]int{}}
 	server := httptest.NewServer(r.service)
 	r.onClose(server.Close)
 

@@ -102,6 +102,9 @@ func execute(ctx context.Context, o options, steps []step, logs string) (*report
 	if err := errors.Join(err, <-published); err != nil {
 		return nil, err
 	}
+	if err := r.useEveryPermit(ctx); err != nil {
+		return nil, err
+	}
 	say("all casts are confirmed; waiting for them to end")
 	waiting, err := r.settle(ctx)
 	if err != nil {

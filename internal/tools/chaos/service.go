@@ -17,6 +17,8 @@ type service struct {
 	gates  map[string]*gate
 	// secondTries has one for each cast that was stalled in a worker's process, and then called again.
 	secondTries []secondTry
+	// lastOverlaps has, by the receipt of a limited cast's call, that of the last call to come before it was answered.
+	lastOverlaps map[int]int
 }
 
 type call struct{ name, key string }
@@ -95,5 +97,6 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.pass(r.Context())
 	}
 	time.Sleep(time.Duration(receipt%20) * time.Millisecond) // so that faults find calls under way
+	s.noteAnswer(query.Get("name"), receipt)
 	fmt.Fprint(w, receipt)
 }

@@ -31,6 +31,8 @@ func drawScenario(random *rand.Rand, name string) scenario {
 		return drawDeadline(random, name)
 	case roll < 5:
 		return drawCall(random, name)
+	case roll == 96:
+		return limitedBurst(name)
 	}
 	return nil
 }

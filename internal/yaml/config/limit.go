@@ -10,6 +10,7 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/duration"
+	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/internal/yaml/stages"
 )
 
@@ -30,6 +31,9 @@ func limits(n node) map[string]stages.Limit {
 		}
 		if !m.get("rate").given() {
 			m.get("burst").fail("it needs a rate")
+		}
+		if settings.Rate > 0 && float64(settings.Burst)/settings.Rate > wire.MaxWait.Seconds() {
+			m.get("burst").fail("the rate would take over ten years to make up for it")
 		}
 		breaker := m.get("breaker").mapping("failures", "for")
 		settings.Breaker = lateack.Breaker{Failures: breaker.need("failures").count(maxCount), For: breaker.need("for").duration()}
@@ -67,6 +71,10 @@ func (n node) rate() float64 {
 // stageLimits reads one limit's name, or a list.
 func stageLimits(n node) (found []stages.Limit) {
 	items := []node{n}
+	if n.is(yaml.MappingNode) {
+		n.fail("it must be the name of one of the file's limits, or a list of those; the settings go under limits, at the top")
+		return nil
+	}
 	if !n.is(yaml.ScalarNode) {
 		items = n.list("limit")
 	}
