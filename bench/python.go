@@ -144,6 +144,8 @@ func drainCeleryWorker(ctx context.Context, t *turn) (err error) {
 
 	var first, last float64
 	_, markErr := fmt.Fscan(marks, &first, &last)
+	// The last tasks are acked after they have run, and a worker that is stopped before that gives them back.
+	markErr = cmp.Or(markErr, sleep(ctx, time.Second))
 	stop()
 	_ = worker.Wait() // the marks and the queue say whether it did its work
 	if markErr != nil {

@@ -94,6 +94,7 @@ func (g *group) queueTakePermits(ops []*op) {
 	}
 	g.answerWithPermits(g.batch.Queue(sql("start_unopposed"), args...))
 	args = append(args, column(ops, func(o *op) time.Duration { return o.patience }))
+	g.answerWithPermits(g.batch.Queue(sql("hold_behind_others"), args...))
 	g.answerWithPermits(g.batch.Queue(sql("take_permits"), args...))
 }
 

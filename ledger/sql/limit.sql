@@ -49,8 +49,36 @@ counted as (
     where a.line = any(array[s.line]))
 select token, wait, null::text from started;
 
+-- name: hold_behind_others
+-- The other simple case, which is that of a flood: the cast has no place, and others wait in the first line that it asks.
+with held as (
+    update lateack.unfinished c set seq = c.seq + 1, linked = true, state = 'held', owner = null, updated_at = now(),
+        due_at = case when o.patience > '0' then clock_timestamp() + o.patience end, resumable = o.patience > '0',
+        history = lateack.noted(c.history, lateack.entry('held', c.attempt, c.stage, 'for the limit ' || o.name))
+    from (
+        select o.*, a.line, a.name
+        from (select
+            unnest($1::text[]) as queue, unnest($2::text[]) as id, unnest($3::bigint[]) as token, unnest($4::int[]) as seq,
+            unnest($5::text[]) as lines, unnest($6::int[]) as priority, unnest($7::interval[]) as in_slot, unnest($8::interval[]) as patience) o,
+            lateral (select line, name, waiting from lateack.allowances where line = split_part(o.lines, E'\n', 1) offset 0) a
+        where a.waiting > 0
+            and not exists (select from lateack.places where id = o.id and queue = o.queue and purpose is distinct from 'key' offset 0)
+        offset 0) o
+    where lateack.is_cast(c.id, c.queue, o.id, o.queue) and c.token = o.token and c.seq = o.seq and c.cancel is null
+    returning o.queue, o.id, o.token, o.line, o.name, o.priority, o.in_slot),
+placed as (
+    insert into lateack.places (id, queue, purpose, line, priority, granted, lead)
+    select id, queue, 'limit ' || name, line, coalesce(priority, 0), false,
+        (select lateack.lead_time(l, in_slot) from lateack.limits l where l.name = held.name)
+    from held),
+counted as (
+    update lateack.allowances a set waiting = waiting + h.casts
+    from (select line, count(*) as casts from held group by line) h
+    where a.line = any(array[h.line]))
+select token, null::interval, line from held;
+
 -- name: take_permits
--- It passes over the casts that start_unopposed has started, since that has raised their fence.
+-- It passes over the casts that the two statements above have dealt with, since those have raised their fence.
 select token, taken.wait, taken.held_in
 from (
     select * from (select
