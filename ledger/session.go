@@ -56,6 +56,9 @@ type Served struct {
 	StageNames map[string][][]string
 	// Undoes lists the methods that have a stage with an undo.
 	Undoes []string
+	// HasBacklog, if set, reports whether many of its tries are waiting for a worker. A quick
+	// commit is then of no use, and larger groups leave the workers more of the machine.
+	HasBacklog func() bool
 }
 
 // Session is one consumer process's presence in the ledger: its heartbeat, its

@@ -11,8 +11,8 @@ import (
 )
 
 // Group commit. Slots queue their ops, and each writer sends whatever is waiting
-// as one transaction in one round trip. There is no timer: a group grows while
-// the one before it commits.
+// as one transaction in one round trip. A group grows while the one before
+// it commits. Only the ops of a queue whose tries are waiting for workers are kept back any longer.
 
 const (
 	writers       = 2
@@ -21,25 +21,41 @@ const (
 	// Fewer ops than this are better left for the writer that is busy, unless that is slow.
 	minSecondGroup = 64
 	slowCommit     = 20 * time.Millisecond
+	// linger is how long an op that is in no hurry waits for company.
+	linger = 8 * time.Millisecond
 )
 
 type writeQueue struct {
-	mu          sync.Mutex
-	waiting     []*op
+	mu      sync.Mutex
+	waiting []*op
+	// isDue is set once some op that is waiting should wait no longer.
+	isDue       bool
 	busyWriters int
 	ready       chan struct{}
 }
 
-func (q *writeQueue) add(o *op) {
+func (q *writeQueue) add(o *op, mayLinger bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.waiting = append(q.waiting, o)
+	if !mayLinger {
+		q.isDue = true
+	} else if len(q.waiting) == 1 {
+		time.AfterFunc(linger, q.stopLingering)
+	}
+	q.wakeWriter()
+}
+
+func (q *writeQueue) stopLingering() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.isDue = len(q.waiting) > 0
 	q.wakeWriter()
 }
 
 // worthTaking reports whether an idle writer should take what is waiting.
 func (q *writeQueue) worthTaking() bool {
-	return len(q.waiting) >= minSecondGroup || len(q.waiting) > 0 && q.busyWriters == 0
+	return len(q.waiting) >= minSecondGroup || q.isDue && q.busyWriters == 0
 }
 
 func (q *writeQueue) wakeWriter() {
@@ -83,6 +99,7 @@ func (q *writeQueue) take() []*op {
 			taken = append(taken, o)
 		}
 	}
+	q.isDue = len(q.waiting) > 0
 	q.wakeWriter()
 	return taken
 }
@@ -125,7 +142,8 @@ func (s *Session) commitGroup(ctx context.Context, pool *pgxpool.Pool, ops []*op
 
 // writeInGroup sends an op with the next group, once.
 func (s *Session) writeInGroup(ctx context.Context, o *op) error {
-	s.writes.add(o)
+	hasBacklog := s.cfg.Queues[o.cast.Queue].HasBacklog
+	s.writes.add(o, hasBacklog != nil && hasBacklog())
 	select {
 	case err := <-o.done:
 		return err

@@ -103,6 +103,9 @@ func findQueue(queues []*ledgerQueue, name string) *ledgerQueue {
 // served describes the queue for the ledger.
 func (q *ledgerQueue) served() ledger.Served {
 	served := ledger.Served{Home: q.home, Slots: q.configured.Slots, Pipelines: map[string][]string{}, StageNames: map[string][][]string{}}
+	if workers := q.configured.Workers; workers != nil {
+		served.HasBacklog = workers.HasBacklog
+	}
 	for method, pipeline := range q.configured.Pipelines {
 		for _, stage := range pipeline.Rules.Stages {
 			served.Pipelines[method] = append(served.Pipelines[method], stage.Name())

@@ -14,6 +14,8 @@ type Processes interface {
 	Start(log *zap.Logger) (stop func(), err error)
 	// Ready returns why some stage of the queue has no process to run in just now, or nil.
 	Ready() error
+	// HasBacklog reports whether many tries are waiting for a process.
+	HasBacklog() bool
 	// Calm is how long it has been since any of them died.
 	Calm() time.Duration
 }

@@ -100,6 +100,13 @@ func (p *Pool) ready(queue, function string) error {
 	return fmt.Errorf("the worker %s has not connected yet", p.Name)
 }
 
+func (p *Pool) hasBacklog() bool {
+	const many = 8
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.waiting) >= many
+}
+
 func (p *Pool) calm() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -145,6 +152,11 @@ func (needs Needs) Ready() error {
 		}
 	}
 	return nil
+}
+
+// HasBacklog reports whether many tries are waiting for a process of some needed pool.
+func (needs Needs) HasBacklog() bool {
+	return slices.ContainsFunc(needs, func(need Need) bool { return need.Pool.hasBacklog() })
 }
 
 // Calm is how long it has been since a process of any needed pool died.
