@@ -62,7 +62,12 @@ func (p *Pool) Run(ctx context.Context, request *Request, timeout time.Duration)
 		defer cancel()
 	}
 	out := &outgoing{conn: c.conn}
-	out.send(tryLine(t.number, request))
+	line := tryLine(t.number, request)
+	if c.hello.Concurrency == 1 && len(line) <= fitsInSocket {
+		_, _ = c.conn.Write(line) // the process is idle until it has this. If the connection is lost, its reader ends the process
+	} else {
+		out.send(line)
+	}
 	for {
 		select {
 		case answer := <-t.answered:
@@ -82,6 +87,9 @@ func (p *Pool) Run(ctx context.Context, request *Request, timeout time.Duration)
 		}
 	}
 }
+
+// fitsInSocket is how much can be written to a connection with no other try, even if its process is frozen.
+const fitsInSocket = 4 << 10
 
 // outgoing writes a try's lines in order. A frozen process would block the writes, so they are left to end with it.
 type outgoing struct {

@@ -57,7 +57,7 @@ class Connection:
         line = (
             f'{{"type":"done","try":{number},"then":"{answer.then}","output":{answer.output},"emit":[{",".join(answer.emits)}],'
             f'"error":{to_json(answer.error[: 1 << 20])},"seconds":{answer.seconds},"stage":{to_json(answer.stage)},'
-            f'"acted":{to_json(answer.acted)}}}'
+            f'"acted":{str(answer.acted).lower()}}}'
         )
         if len(line) >= _MAX_LINE_SIZE:
             cause = f"the stage's output and follow-ups are {len(line)} bytes; the limit is {_MAX_LINE_SIZE}"

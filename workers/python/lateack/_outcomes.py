@@ -116,7 +116,7 @@ def answer_for_exception(cast: Cast, error: BaseException) -> Answer:
 
 def _committing(cast: Cast, answer: Answer, output: Any) -> Answer:
     try:
-        answer.output = to_json(output)
+        answer.output = "null" if output is None else to_json(output)
     except (TypeError, ValueError, RecursionError) as error:
         return Answer("dead", error=f"the stage's output is not JSON: {error}", acted=True)
     answer.emits = cast._emits

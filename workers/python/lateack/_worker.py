@@ -47,9 +47,10 @@ class Worker:
         self._has_async = any(inspect.iscoroutinefunction(function) for function in functions.values())
         self._loop = loop
         self._tries: dict[int, _Try] = {}
-        self._plain_tries: queue.Queue[_Try | None] = queue.Queue()
         self._threads = 1
         threads_are_green = threading.get_ident.__module__ != "_thread"
+        # The simple queue is quicker, but waiting on it would stop all green threads.
+        self._plain_tries: queue.Queue[_Try | None] | queue.SimpleQueue[_Try | None] = queue.Queue() if threads_are_green else queue.SimpleQueue()
         if threads_are_green and self._has_async:  # the event loop would never yield to the other green threads
             raise SystemExit("lateack: async stages cannot run under eventlet; give them a worker of their own")
         # Under eventlet a signal's handler runs in whichever green thread happens to be current.

@@ -61,8 +61,9 @@ class _Sender:
 class _Message:
     """One task's message, as a cast holds it."""
 
-    def __init__(self, app: Any, hostname: str, cast: Cast, properties: dict[str, Any]) -> None:
+    def __init__(self, app: Any, hostname: str, accept: set[str], cast: Cast, properties: dict[str, Any]) -> None:
         self._app = app
+        self._accept = accept
         self.cast = cast
         self._properties = properties
         self.id: str = cast.meta["id"]
@@ -96,8 +97,7 @@ class _Message:
             body = json.dumps([data["args"], data["kwargs"], data.get("embed")])
             content_type = "application/json"
             content_encoding = "utf-8"
-        accept = serialization.prepare_accept_content(self._app.conf.accept_content)
-        args, kwargs, embed = serialization.loads(body, content_type, content_encoding, accept=accept)
+        args, kwargs, embed = serialization.loads(body, content_type, content_encoding, accept=self._accept)
         if not isinstance(args, (list, tuple)) or not isinstance(kwargs, Mapping):
             raise TypeError("its args must be a list, and its kwargs a mapping")
         return args, kwargs, embed or {}
@@ -142,6 +142,10 @@ class _Runner:
     def __init__(self, app: Any, hostname: str) -> None:
         self._app = app
         self._hostname = hostname
+        # Reading a setting is slow, and Celery's own worker reads these only once too.
+        self._default_hard_limit = app.conf.task_time_limit
+        self._default_soft_limit = app.conf.task_soft_time_limit
+        self._accept = serialization.prepare_accept_content(app.conf.accept_content)
         self.worker = Worker({"*": self._run}, concurrency=1)
         self._running: _Message | None = None
         # A retry that has been kept from the broker: when it is due, and how to send it after all.
@@ -186,7 +190,7 @@ class _Runner:
             raise Permanent(describe(error)) from None  # such as a header that makes no sense, which no retry would mend
 
     def _run_task(self, cast: Cast) -> Any:
-        message = _Message(self._app, self._hostname, cast, cast.properties)
+        message = _Message(self._app, self._hostname, self._accept, cast, cast.properties)
         try:
             message.load_body()
             task = self._app.tasks[message.name]
@@ -199,7 +203,7 @@ class _Runner:
 
     def _report_loss(self, cast: Cast) -> None:
         lost = cast.meta["lost"]
-        message = _Message(self._app, self._hostname, cast, lost["properties"])
+        message = _Message(self._app, self._hostname, self._accept, cast, lost["properties"])
         with contextlib.suppress(Exception):  # the caller is told even if the task's callbacks cannot be read
             message.load_body()
         error = WorkerLostError(lost["cause"])
@@ -244,7 +248,7 @@ class _Runner:
                 raise RetryAfter(repr(error.exc) if error.exc else "the task asked for a retry", max(wait, 0.001))
             send_after_all()  # the task went on after retry(throw=False)
         if state == states.SUCCESS:
-            return None if task.ignore_result else _output_of(result)
+            return None if result is None or task.ignore_result else _output_of(result)
         if state == states.REJECTED:
             raise Snooze(1) if error.requeue else Permanent(f"the task rejected its message: {error.reason}")
         if state != states.FAILURE:  # it has been ignored or replaced, or Celery has sent its retry
@@ -256,11 +260,14 @@ class _Runner:
         backend = self._app.backend if task is None else task.backend
         backend.mark_as_failure(message.id, error, request=Context(message.request), store_result=task is None or _stores_errors(task))
 
-    @contextlib.contextmanager
-    def _time_limits(self, message: _Message, task: Any) -> Iterator[None]:
+    def _time_limits(self, message: _Message, task: Any) -> contextlib.AbstractContextManager[None]:
         hard, soft = message.request.get("timelimit") or (None, None)
-        hard = hard or task.time_limit or self._app.conf.task_time_limit
-        soft = soft or task.soft_time_limit or self._app.conf.task_soft_time_limit
+        hard = hard or task.time_limit or self._default_hard_limit
+        soft = soft or task.soft_time_limit or self._default_soft_limit
+        return self._enforce(message, hard, soft) if hard or soft else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _enforce(self, message: _Message, hard: float | None, soft: float | None) -> Iterator[None]:
         with contextlib.ExitStack() as limits:
             if soft:
                 signal.signal(signal.SIGALRM, _raise_soft_limit)
