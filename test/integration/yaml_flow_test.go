@@ -34,10 +34,10 @@ func TestYAMLDocument(t *testing.T) {
 	r.check(r.Channel().Publish("", r.queue, false, false, amqp.Publishing{
 		MessageId: "broken", Type: "body", ContentType: "application/json; charset=utf-8", Body: []byte(`{"a" 1}`),
 	}))
-	r.wantResult("whole", `{"after": {"first": [0.10000000000000000001, null]}, "attempt": 1, "data": 1, "group": "g", "id": "whole",
-		"idempotency_key": 32, "is_call": false, "key": "k", "meta": {"n": 9007199254740993}, "method": "show", "parent": null,
-		"exchange": "", "routing_key": "`+r.queue+`", "properties": {"content_type": "application/json", "message_id": "whole", "type": "show"},
-		"queue": "`+r.queue+`", "results": {"a": 1}, "stage": "b"}`)
+	r.wantResult("whole", `{"after": {"first": [0.10000000000000000001, null]}, "attempt": 1, "data": 1, "exchange": "", "group": "g",
+		"id": "whole", "idempotency_key": 32, "is_call": false, "key": "k", "meta": {"n": 9007199254740993}, "method": "show", "parent": null,
+		"properties": {"content_type": "application/json", "message_id": "whole", "type": "show"},
+		"queue": "`+r.queue+`", "results": {"a": 1}, "routing_key": "`+r.queue+`", "stage": "b"}`)
 	r.wantResult("binary", `[null, "AP8="]`)
 	r.wantResult("empty", `[null, ""]`)
 	r.wantFailure("broken", "dead", "invalid character '1' after object key at byte 6")
