@@ -69,11 +69,8 @@ func deleteQueues(url, queue string) error {
 	if err != nil {
 		return err
 	}
-	home := "lateack." + queue
-	for _, name := range []string{queue, home, home + ".dead", home + ".retry.125ms", home + ".retry.250ms"} {
-		if _, err := ch.QueueDelete(name, false, false, false); err != nil {
-			return err
-		}
+	if err := servers.DeleteQueuesOn(ch, queue, "lateack."+queue); err != nil {
+		return err
 	}
 	return ch.ExchangeDelete(queue, false, false)
 }
