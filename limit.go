@@ -49,19 +49,13 @@ func Per[T any](value func(*Cast[T]) (string, error)) Divider {
 	return Divider{valueOf: compileKey(value)}
 }
 
-// The bounds of a limit's settings.
-const (
-	maxRate  = 100_000
-	maxCount = 1_000_000
-)
-
 func (l Limit) check() error {
 	slowest := 1 / (366 * 24 * time.Hour).Seconds()
 	switch {
-	case l.Rate != 0 && !(slowest <= l.Rate && l.Rate <= maxRate):
-		return fmt.Errorf("its Rate must be from one a year to %d a second", maxRate)
-	case min(l.Burst, l.Concurrency, l.Breaker.Failures) < 0 || max(l.Burst, l.Concurrency, l.Breaker.Failures) > maxCount:
-		return fmt.Errorf("its Burst, Concurrency and Failures must be from 0 to %d", maxCount)
+	case l.Rate != 0 && !(slowest <= l.Rate && l.Rate <= wire.MaxRate):
+		return fmt.Errorf("its Rate must be from one a year to %d a second", wire.MaxRate)
+	case min(l.Burst, l.Concurrency, l.Breaker.Failures) < 0 || max(l.Burst, l.Concurrency, l.Breaker.Failures) > wire.MaxLimitCount:
+		return fmt.Errorf("its Burst, Concurrency and Failures must be from 0 to %d", wire.MaxLimitCount)
 	case l.Burst > 0 && l.Rate == 0:
 		return errors.New("it has a Burst but no Rate")
 	case l.Burst > 0 && float64(l.Burst)/l.Rate > wire.MaxWait.Seconds():

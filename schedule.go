@@ -34,8 +34,6 @@ type Schedule struct {
 	Overlap bool
 }
 
-const maxScheduleName = 200
-
 func compileSchedules(schedules []Schedule, queues []engine.Queue) ([]maintenance.Schedule, error) {
 	var compiled []maintenance.Schedule
 	for i, s := range schedules {
@@ -55,8 +53,8 @@ func (s Schedule) compile(queues []engine.Queue) (maintenance.Schedule, error) {
 	compiled := maintenance.Schedule{Name: s.Name, Queue: s.Queue, Method: s.Method, Data: s.Data, Overlap: s.Overlap}
 	i := slices.IndexFunc(queues, func(q engine.Queue) bool { return q.Name == s.Queue })
 	switch {
-	case len(s.Name) > maxScheduleName:
-		return compiled, fmt.Errorf("its Name is over %d bytes", maxScheduleName)
+	case len(s.Name) > wire.MaxScheduleName:
+		return compiled, fmt.Errorf("its Name is over %d bytes", wire.MaxScheduleName)
 	case i < 0:
 		return compiled, fmt.Errorf("its Queue %q is not one of the consumer's", s.Queue)
 	case !queues[i].Serves(s.Method):

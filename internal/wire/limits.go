@@ -90,3 +90,13 @@ func clip(text string, limit int) string {
 	text = strings.ReplaceAll(text, "\x00", "\uFFFD")
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
+
+// The bounds of the settings that both Go and a YAML file can give.
+const (
+	// MaxRate is in tries a second.
+	MaxRate = 100_000
+	// MaxLimitCount bounds a limit's burst, concurrency and failures.
+	MaxLimitCount = 1_000_000
+	// MaxScheduleName leaves room, in a tick's id, for its time.
+	MaxScheduleName = 200
+)

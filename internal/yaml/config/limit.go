@@ -14,11 +14,6 @@ import (
 	"github.com/lateack/lateack/internal/yaml/stages"
 )
 
-const (
-	maxRate  = 100_000
-	maxCount = 1_000_000
-)
-
 func limits(n node) map[string]stages.Limit {
 	all := map[string]stages.Limit{}
 	for _, e := range namedEntries(n, "{bank: {rate: 10/s}}") {
@@ -26,8 +21,8 @@ func limits(n node) map[string]stages.Limit {
 		settings := lateack.Limit{
 			Name:        e.key.name(lateack.MaxNameSize),
 			Rate:        m.get("rate").rate(),
-			Burst:       m.get("burst").count(maxCount),
-			Concurrency: m.get("concurrency").count(maxCount),
+			Burst:       m.get("burst").count(wire.MaxLimitCount),
+			Concurrency: m.get("concurrency").count(wire.MaxLimitCount),
 		}
 		if !m.get("rate").given() {
 			m.get("burst").fail("it needs a rate")
@@ -36,7 +31,7 @@ func limits(n node) map[string]stages.Limit {
 			m.get("burst").fail("the rate would take over ten years to make up for it")
 		}
 		breaker := m.get("breaker").mapping("failures", "for")
-		settings.Breaker = lateack.Breaker{Failures: breaker.need("failures").count(maxCount), For: breaker.need("for").duration()}
+		settings.Breaker = lateack.Breaker{Failures: breaker.need("failures").count(wire.MaxLimitCount), For: breaker.need("for").duration()}
 		all[settings.Name] = stages.Limit{Settings: settings, Per: m.get("per").expr(newScope(nil))}
 	}
 	return all
@@ -62,24 +57,20 @@ func (n node) rate() float64 {
 	period, err := duration.Parse(parts[2] + parts[3])
 	rate := tries / period.Seconds()
 	const oneAYear = 1.0 / (365 * 24 * 3600)
-	if err != nil || !(oneAYear <= rate && rate <= maxRate) {
-		n.fail("%q is not a rate from one a year to %d/s", text, maxRate)
+	if err != nil || !(oneAYear <= rate && rate <= wire.MaxRate) {
+		n.fail("%q is not a rate from one a year to %d/s", text, wire.MaxRate)
 	}
 	return rate
 }
 
 // stageLimits reads one limit's name, or a list.
 func stageLimits(n node) (found []stages.Limit) {
-	items := []node{n}
 	if n.is(yaml.MappingNode) {
 		n.fail("it must be the name of one of the file's limits, or a list of those; the settings go under limits, at the top")
 		return nil
 	}
-	if !n.is(yaml.ScalarNode) {
-		items = n.list("limit")
-	}
 	taken := names{}
-	for _, item := range items {
+	for _, item := range n.oneOrList("limit") {
 		name := taken.add(item, lateack.MaxNameSize)
 		limit, known := n.file.limits[name]
 		if name != "" && !known {

@@ -65,6 +65,14 @@ func (n node) list(what string) (items []node) {
 	return items
 }
 
+// oneOrList returns a single value as the only item, or else the items of a list.
+func (n node) oneOrList(what string) []node {
+	if n.is(yaml.ScalarNode) {
+		return []node{n}
+	}
+	return n.list(what)
+}
+
 func (n node) filledList(what string) []node {
 	if n.given() && isBlank(n.yaml) || n.is(yaml.SequenceNode) && len(n.yaml.Content) == 0 {
 		n.fail("it is empty; it needs %s", what)

@@ -101,11 +101,7 @@ func retry(n node) lateack.Retry {
 
 // formerNames reads one name or a list.
 func formerNames(n node, taken names) (was []string) {
-	items := []node{n}
-	if !n.is(yaml.ScalarNode) {
-		items = n.list("was")
-	}
-	for _, item := range items {
+	for _, item := range n.oneOrList("was") {
 		was = append(was, taken.add(item, lateack.MaxNameSize))
 	}
 	return was

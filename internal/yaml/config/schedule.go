@@ -8,16 +8,15 @@ import (
 
 	"github.com/lateack/lateack"
 	"github.com/lateack/lateack/internal/timetable"
+	"github.com/lateack/lateack/internal/wire"
 	"github.com/lateack/lateack/internal/yaml/jq"
 )
-
-const maxScheduleName = 200
 
 // schedule is read after the queues.
 func schedule(n node, taken names) lateack.Schedule {
 	m := n.mapping("name", "cron", "zone", "every", "queue", "method", "data", "overlap")
 	s := lateack.Schedule{
-		Name:    taken.add(m.need("name"), maxScheduleName),
+		Name:    taken.add(m.need("name"), wire.MaxScheduleName),
 		Queue:   m.need("queue").name(maxQueueName),
 		Method:  m.need("method").name(lateack.MaxNameSize),
 		Data:    m.get("data").constant(),
